@@ -1,0 +1,1 @@
+//! What every kind of store promises, checked on each of them.

@@ -1,0 +1,138 @@
+//! Real Redis and etcd servers, taken from `PATH` so that any version can be tried.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::Path;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::{Launch, Process, Signal, command, eventually, signal};
+
+/// Ends the server when stdin does. That covers a server in a `static`, which is never
+/// dropped, and a test run that is killed.
+const SUPERVISOR: &str = r#""$@" >&2 & echo $!; read -r _; kill -9 $!; wait; rm -r "$PWD""#;
+
+/// An address where nothing listens. Each has a loopback IP of its own, so that no other
+/// test can take the port while a server starts or is down.
+pub fn unused_address() -> SocketAddr {
+    let ip = Ipv4Addr::new(
+        127,
+        fastrand::u8(1..255),
+        fastrand::u8(..),
+        fastrand::u8(1..255),
+    );
+    TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap()
+}
+
+pub struct Server {
+    pub address: SocketAddr,
+    words: Vec<String>,
+    ready_message: &'static str,
+    /// The supervisor, and the pid of the server under it.
+    running: Option<(Process, u32)>,
+    dir: TempDir,
+}
+
+impl Server {
+    /// A Redis that keeps nothing on disk. `options` override the defaults.
+    pub fn redis(address: SocketAddr, options: &str) -> Self {
+        let (ip, port) = (address.ip(), address.port());
+        let line = format!("redis-server --bind {ip} --port {port} --protected-mode no {options}");
+        let mut server = Self::new(address, &line, "Ready to accept connections");
+        server.words.extend(["--save".into(), String::new()]);
+        server
+    }
+
+    /// An etcd that is a cluster by itself. `options` override the defaults.
+    pub fn etcd(address: SocketAddr, options: &str) -> Self {
+        let peer = format!("http://{}", unused_address());
+        let line = format!(
+            "etcd --data-dir data --unsafe-no-fsync --initial-cluster default={peer} \
+             --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} \
+             --listen-client-urls http://{address} --advertise-client-urls http://{address} {options}"
+        );
+        Self::new(address, &line, "ready to serve client requests")
+    }
+
+    fn new(address: SocketAddr, line: &str, ready_message: &'static str) -> Self {
+        let words = line.split_whitespace().map(String::from).collect();
+        Self {
+            address,
+            words,
+            ready_message,
+            running: None,
+            dir: TempDir::new().unwrap(),
+        }
+    }
+
+    pub fn started(mut self) -> Self {
+        self.start();
+        self
+    }
+
+    /// Starts the server, or starts it again after [`Self::kill`], and waits until it serves.
+    pub fn start(&mut self) {
+        self.spawn();
+        self.wait_until_ready();
+    }
+
+    /// The first half of [`Self::start`]: members of a cluster become ready only together.
+    pub fn spawn(&mut self) {
+        let mut shell = command("sh");
+        shell.args(["-c", SUPERVISOR, "sh"]).args(&self.words);
+        let mut supervisor = shell.current_dir(self.dir()).start();
+        let pid = supervisor.read_line().parse().unwrap();
+        self.running = Some((supervisor, pid));
+    }
+
+    pub fn wait_until_ready(&mut self) {
+        self.running
+            .as_mut()
+            .unwrap()
+            .0
+            .wait_until_says(self.ready_message);
+    }
+
+    /// Ends the server as a crash would, and keeps its files.
+    pub fn kill(&mut self) {
+        let (supervisor, _) = self.running.take().unwrap();
+        supervisor.signal_group(Signal::SIGKILL);
+        supervisor.finish();
+    }
+
+    pub fn signal(&self, which: Signal) {
+        signal(self.running.as_ref().unwrap().1, which);
+    }
+
+    /// The server's working directory.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// What `redis-cli WORDS` prints.
+    #[track_caller]
+    pub fn redis_cli(&self, words: &str) -> String {
+        let mut client = command("redis-cli");
+        client.args(["-u", &format!("redis://{}", self.address)]);
+        client.args(words.split_whitespace()).run().exits(0).stdout
+    }
+
+    /// What `etcdctl WORDS` prints.
+    #[track_caller]
+    pub fn etcdctl(&self, words: &str) -> String {
+        let mut client = command("etcdctl");
+        client.args(["--endpoints", &self.address.to_string()]);
+        client.args(words.split_whitespace()).run().exits(0).stdout
+    }
+
+    /// Waits until a new Redis is old enough to grant locks with this lease.
+    pub fn outlast(&self, lease: Duration) {
+        eventually("Redis is older than a lease", || {
+            let info = self.redis_cli("info server");
+            let uptime = info
+                .lines()
+                .find_map(|line| line.strip_prefix("uptime_in_seconds:"));
+            uptime.unwrap().parse::<u64>().unwrap() > lease.as_secs() + 1
+        });
+    }
+}

@@ -1,0 +1,1 @@
+//! The recipes in the documentation, run as written.

@@ -1,0 +1,1 @@
+//! What only Redis and etcd face: connections, credentials, leases and failures.

@@ -1,0 +1,1 @@
+//! Every mode and command at once, under random faults.
