@@ -40,9 +40,7 @@ pub fn eventually(what: &str, mut reached: impl FnMut() -> bool) {
     let start = Instant::now();
     while !reached() {
         assert!(start.elapsed() < DEADLINE, "timed out waiting until {what}");
-        thread::sleep(
-            (start.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(100)),
-        );
+        thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(100)));
     }
 }
 
@@ -61,9 +59,7 @@ pub fn lacks(what: &str, available: bool) -> bool {
 #[must_use]
 #[track_caller]
 pub fn lacks_program(program: &str) -> bool {
-    let search = command("sh")
-        .args(["-c", r#"command -v "$0""#, program])
-        .run();
+    let search = command("sh").args(["-c", r#"command -v "$0""#, program]).run();
     lacks(program, search.status.success())
 }
 

@@ -16,19 +16,13 @@ pub struct Outcome {
 impl Outcome {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert!(
-            self.status.code() == Some(code),
-            "expected exit status {code} of {self}"
-        );
+        assert!(self.status.code() == Some(code), "expected exit status {code} of {self}");
         self
     }
 
     #[track_caller]
     pub fn dies_of(self, signal: Signal) -> Self {
-        assert!(
-            self.status.signal() == Some(signal as i32),
-            "expected {signal} to end {self}"
-        );
+        assert!(self.status.signal() == Some(signal as i32), "expected {signal} to end {self}");
         self
     }
 
@@ -39,13 +33,17 @@ impl Outcome {
         self
     }
 
+    /// Asserts that stdout contains `text`.
+    #[track_caller]
+    pub fn shows(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text), "expected {text:?} on stdout of {self}");
+        self
+    }
+
     /// Asserts that stderr contains `text`.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(
-            self.stderr.contains(text),
-            "expected {text:?} on stderr of {self}"
-        );
+        assert!(self.stderr.contains(text), "expected {text:?} on stderr of {self}");
         self
     }
 
@@ -66,10 +64,7 @@ impl Outcome {
     /// The one line on stdout, without its newline.
     #[track_caller]
     pub fn line(&self) -> String {
-        assert!(
-            self.stdout.lines().count() == 1,
-            "expected one line on stdout of {self}"
-        );
+        assert!(self.stdout.lines().count() == 1, "expected one line on stdout of {self}");
         self.stdout.trim_end().to_owned()
     }
 
@@ -81,15 +76,7 @@ impl Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self {
-            command,
-            status,
-            stdout,
-            stderr,
-        } = self;
-        write!(
-            f,
-            "{command}\n{status}\n-- stdout\n{stdout}-- stderr\n{stderr}"
-        )
+        let Self { command, status, stdout, stderr } = self;
+        write!(f, "{command}\n{status}\n-- stdout\n{stdout}-- stderr\n{stderr}")
     }
 }

@@ -35,9 +35,7 @@ pub trait Launch {
 
 impl Launch for Command {
     fn start(&mut self) -> Process {
-        self.stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = self.process_group(0).spawn().unwrap();
         Process {
             command: format!("{:?}", self.get_args().collect::<Vec<_>>()),
@@ -162,19 +160,12 @@ impl Stream {
                 line.clear();
             }
         });
-        Self {
-            lines,
-            seen: String::new(),
-        }
+        Self { lines, seen: String::new() }
     }
 
     fn next(&mut self, start: Instant) -> Result<String, RecvTimeoutError> {
-        let left = DEADLINE
-            .checked_sub(start.elapsed())
-            .ok_or(RecvTimeoutError::Timeout)?;
-        self.lines
-            .recv_timeout(left)
-            .inspect(|line| self.seen.push_str(line))
+        let left = DEADLINE.checked_sub(start.elapsed()).ok_or(RecvTimeoutError::Timeout)?;
+        self.lines.recv_timeout(left).inspect(|line| self.seen.push_str(line))
     }
 
     fn find(&mut self, text: &str) -> Option<String> {

@@ -15,12 +15,7 @@ const SUPERVISOR: &str = r#""$@" >&2 & echo $!; read -r _; kill -9 $!; wait; rm 
 /// An address where nothing listens. Each has a loopback IP of its own, so that no other
 /// test can take the port while a server starts or is down.
 pub fn unused_address() -> SocketAddr {
-    let ip = Ipv4Addr::new(
-        127,
-        fastrand::u8(1..255),
-        fastrand::u8(..),
-        fastrand::u8(1..255),
-    );
+    let ip = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
     TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap()
 }
 
@@ -56,13 +51,7 @@ impl Server {
 
     fn new(address: SocketAddr, line: &str, ready_message: &'static str) -> Self {
         let words = line.split_whitespace().map(String::from).collect();
-        Self {
-            address,
-            words,
-            ready_message,
-            running: None,
-            dir: TempDir::new().unwrap(),
-        }
+        Self { address, words, ready_message, running: None, dir: TempDir::new().unwrap() }
     }
 
     pub fn started(mut self) -> Self {
@@ -86,11 +75,7 @@ impl Server {
     }
 
     pub fn wait_until_ready(&mut self) {
-        self.running
-            .as_mut()
-            .unwrap()
-            .0
-            .wait_until_says(self.ready_message);
+        self.running.as_mut().unwrap().0.wait_until_says(self.ready_message);
     }
 
     /// Ends the server as a crash would, and keeps its files.
@@ -129,9 +114,7 @@ impl Server {
     pub fn outlast(&self, lease: Duration) {
         eventually("Redis is older than a lease", || {
             let info = self.redis_cli("info server");
-            let uptime = info
-                .lines()
-                .find_map(|line| line.strip_prefix("uptime_in_seconds:"));
+            let uptime = info.lines().find_map(|line| line.strip_prefix("uptime_in_seconds:"));
             uptime.unwrap().parse::<u64>().unwrap() > lease.as_secs() + 1
         });
     }

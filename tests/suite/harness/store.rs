@@ -26,8 +26,7 @@ static REDIS: LazyLock<Mutex<Server>> = LazyLock::new(|| {
     server.outlast(LEASE);
     Mutex::new(server)
 });
-static ETCD: LazyLock<Mutex<Server>> =
-    LazyLock::new(|| Mutex::new(Server::etcd(unused_address(), "").started()));
+static ETCD: LazyLock<Mutex<Server>> = LazyLock::new(|| Mutex::new(Server::etcd(unused_address(), "").started()));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -46,18 +45,12 @@ impl Store {
     /// A store directory that `mutex` has yet to create.
     pub fn local() -> Self {
         let scratch = TempDir::new().unwrap();
-        Self {
-            address: scratch.path().join("store").display().to_string(),
-            scratch,
-        }
+        Self { address: scratch.path().join("store").display().to_string(), scratch }
     }
 
     /// The store at `address`, such as a server that the test runs for itself.
     pub fn at(address: impl Into<String>) -> Self {
-        Self {
-            address: address.into(),
-            scratch: TempDir::new().unwrap(),
-        }
+        Self { address: address.into(), scratch: TempDir::new().unwrap() }
     }
 
     /// An empty store, or none if its server is not installed. A remote one is a prefix on
@@ -72,10 +65,7 @@ impl Store {
             return None;
         }
         let (lease, prefix) = (LEASE.as_secs(), fastrand::u64(..));
-        Some(Self::at(format!(
-            "{scheme}://{}?lease={lease}s&prefix=test{prefix}",
-            server.lock().unwrap().address
-        )))
+        Some(Self::at(format!("{scheme}://{}?lease={lease}s&prefix=test{prefix}", server.lock().unwrap().address)))
     }
 
     /// The working directory of every command.
@@ -100,10 +90,7 @@ impl Store {
         let path = env::join_paths(iter::once(ours).chain(env::split_paths(&inherited))).unwrap();
         let mut command = command(program);
         command.current_dir(self.scratch()).env_clear();
-        command
-            .env("PATH", path)
-            .env("MUTEX_STORE", &self.address)
-            .env(MARK, self.scratch());
+        command.env("PATH", path).env("MUTEX_STORE", &self.address).env(MARK, self.scratch());
         command
     }
 
@@ -126,42 +113,35 @@ impl Store {
     /// `mutex status --json NAMES`.
     #[track_caller]
     pub fn status(&self, names: &str) -> Value {
-        self.mutex(&format!("status --json {names}"))
-            .run()
-            .exits(0)
-            .json()
+        self.mutex(&format!("status --json {names}")).run().exits(0).json()
     }
 
     #[track_caller]
     pub fn holders(&self, name: &str) -> Vec<Value> {
-        self.status(name)["locks"][0]["holders"]
-            .as_array()
-            .unwrap()
-            .clone()
+        self.status(name)["locks"][0]["holders"].as_array().unwrap().clone()
     }
 
     #[track_caller]
     pub fn waiters(&self, name: &str) -> Vec<Value> {
-        self.status(name)["locks"][0]["waiters"]
-            .as_array()
-            .unwrap()
-            .clone()
+        self.status(name)["locks"][0]["waiters"].as_array().unwrap().clone()
+    }
+
+    /// Asserts how many hold `name`, and how many wait for it.
+    #[track_caller]
+    pub fn assert_entries(&self, name: &str, holders: usize, waiters: usize) {
+        let lock = &self.status(name)["locks"][0];
+        let count = |list: &str| lock[list].as_array().unwrap().len();
+        assert_eq!((count("holders"), count("waiters")), (holders, waiters), "{lock:#}");
     }
 
     #[track_caller]
     pub fn assert_free(&self, names: &str) {
-        self.mutex(&format!("run {names} -- echo ran"))
-            .run()
-            .exits(0)
-            .prints("ran\n");
+        self.mutex(&format!("run {names} -- echo ran")).run().exits(0).prints("ran\n");
     }
 
     #[track_caller]
     pub fn assert_taken(&self, names: &str) {
-        self.mutex(&format!("run {names} -- echo ran"))
-            .run()
-            .exits(75)
-            .prints("");
+        self.mutex(&format!("run {names} -- echo ran")).run().exits(75).prints("");
     }
 
     /// Waits until none of `names` has a holder or a waiter.
@@ -174,16 +154,11 @@ impl Store {
     /// The live processes that descend from this store's commands.
     pub fn processes(&self) -> Vec<u32> {
         let is_ours = |process: &procfs::process::Process| {
-            let mark = process
-                .environ()
-                .ok()
-                .and_then(|mut all| all.remove(OsStr::new(MARK)));
+            let mark = process.environ().ok().and_then(|mut all| all.remove(OsStr::new(MARK)));
             mark.is_some_and(|mark| mark == self.scratch())
         };
         let all = procfs::process::all_processes().unwrap().flatten();
-        all.filter(is_ours)
-            .map(|process| process.pid.cast_unsigned())
-            .collect()
+        all.filter(is_ours).map(|process| process.pid.cast_unsigned()).collect()
     }
 
     /// Kills all of [`Self::processes`], as the death of their host would.
