@@ -1,0 +1,97 @@
+//! Guarantee 7. Each test has a `/run` and a `/tmp` of its own, and never sees the host's.
+
+use super::support::{become_user, lacks_namespaces};
+use crate::harness::{Launch, Outcome, Store};
+
+const DEBIAN: &str = "mkdir -m 1777 /run/lock";
+const FEDORA: &str = "mkdir -m 755 /run/lock";
+
+/// Runs `script` with no store given. `$nobody` runs a command as that user.
+fn on_host(layout: &str, script: &str) -> Outcome {
+    let store = Store::for_all_users();
+    let script = format!(
+        "mount -n -t tmpfs -o mode=755 tmpfs /run
+        mount -n -t tmpfs -o mode=1777 tmpfs /tmp
+        unset MUTEX_STORE
+        {layout}
+        umask 077
+        {script}"
+    );
+    let mut command = store.with_private_mounts(&script);
+    command.env("nobody", become_user("nobody")).run()
+}
+
+#[test]
+fn the_host_decides_and_not_the_caller() {
+    if lacks_namespaces() {
+        return;
+    }
+    for (layout, expected) in [
+        (DEBIAN, "/run/lock/mutex"),
+        (FEDORA, "/tmp/mutex"),
+        (&format!("{FEDORA}; mkdir -m 777 /run/lock/mutex"), "/run/lock/mutex"),
+        ("", "/tmp/mutex"),
+    ] {
+        for caller in ["", "$nobody", "env -i", "TMPDIR=/run HOME=/run XDG_RUNTIME_DIR=/run"] {
+            let script = format!("{caller} ./mutex run db -- ./mutex status --json");
+            let status = on_host(layout, &script).exits(0).json();
+            assert_eq!(status["store"], expected, "{caller} after {layout}");
+            assert_eq!(status["locks"][0]["name"], "db");
+        }
+    }
+}
+
+/// thin-edge/thin-edge.io#1740, denoland/clawpatrol#670
+#[test]
+fn every_caller_meets_the_same_lock_with_no_set_up() {
+    if lacks_namespaces() {
+        return;
+    }
+    for layout in [DEBIAN, FEDORA] {
+        for (first, second) in [("", "$nobody"), ("$nobody", ""), ("", "env -i")] {
+            let script = format!(
+                "{first} ./mutex lock db --owner $$ >/dev/null
+                {second} ./mutex run db -- echo overlap || echo $?
+                ./mutex unlock db --force
+                {second} ./mutex run db -- echo ran"
+            );
+            on_host(layout, &script).exits(0).prints("75\nran\n");
+        }
+    }
+}
+
+#[test]
+fn an_unusable_default_is_never_swapped_for_another() {
+    if lacks_namespaces() {
+        return;
+    }
+    let layout = format!("{DEBIAN}; mkdir -m 700 /run/lock/mutex");
+    let outcome = on_host(&layout, "$nobody ./mutex run db -- echo ran");
+    outcome.exits(69).prints("").says("/run/lock/mutex");
+}
+
+#[test]
+fn a_symlink_planted_as_the_default_store_is_refused() {
+    if lacks_namespaces() {
+        return;
+    }
+    for (layout, path) in [(DEBIAN, "/run/lock/mutex"), (FEDORA, "/tmp/mutex")] {
+        let layout = format!("{layout}; mkdir /run/victim; $nobody ln -s /run/victim {path}");
+        let script = "./mutex run db -- echo ran || echo $?; ls -A /run/victim";
+        on_host(&layout, script).prints("69\n").says(path);
+    }
+}
+
+#[test]
+fn a_tmp_that_is_private_to_a_service_is_refused_with_the_fix() {
+    if lacks_namespaces() {
+        return;
+    }
+    // What systemd does for PrivateTmp=yes.
+    let private = "/tmp/systemd-private-0123456789abcdef-backup.service-Ab12Cd/tmp";
+    let private_tmp = format!("mkdir -p -m 1777 {private}; mount -n --bind {private} /tmp");
+    let script = "./mutex run db -- echo ran";
+    let outcome = on_host(&format!("{FEDORA}; {private_tmp}"), script);
+    outcome.exits(69).prints("").says("private").says("/run/lock/mutex");
+    on_host(&format!("{DEBIAN}; {private_tmp}"), script).exits(0).prints("ran\n");
+}

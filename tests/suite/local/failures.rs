@@ -1,0 +1,181 @@
+//! The system says no: a full disk, a read-only store, failing calls, and nowhere to print.
+
+use std::process::Command;
+
+use super::support::lacks_namespaces;
+use crate::harness::{Launch, Store, lacks_program};
+
+const CALLS: [&str; 3] = [
+    "mutex run db --on-locked succeed -- echo ran",
+    "mutex lock db --on-locked succeed",
+    "mutex lock db --detach --ttl 1h",
+];
+
+/// Runs `script` with the store on a small file system of its own.
+fn on_small_disk(store: &Store, script: &str) -> Command {
+    store.with_private_mounts(&format!("mkdir store; mount -n -t tmpfs -o size=64k,nr_inodes=64 tmpfs store\n{script}"))
+}
+
+/// `line` under strace, which tampers with system calls as `injection` says.
+fn with_fault(store: &Store, injection: &str, line: &str) -> Command {
+    store.words(&format!("strace -f -o /dev/null -e inject={injection} {line}"))
+}
+
+/// jaxxstorm/sensu-wrapper#33
+#[test]
+fn a_store_that_cannot_be_a_directory_is_an_error() {
+    let store = Store::local();
+    store.sh("touch file; mkfifo fifo; ln -s loop loop").run().exits(0);
+    for address in ["./file", "./fifo", "./loop", "./missing/store"] {
+        for call in CALLS {
+            let outcome = store.words(call).env("MUTEX_STORE", address).run();
+            outcome.exits(69).prints("").says(&address[2..]);
+        }
+    }
+}
+
+#[test]
+fn a_full_disk_is_an_error_until_there_is_room() {
+    if lacks_namespaces() {
+        return;
+    }
+    for fill in ["cat /dev/zero >store/filler", "(cd store; seq -f filler%g 64 | xargs touch)"] {
+        for call in CALLS {
+            let script = format!(
+                "{fill} 2>/dev/null || :
+                {call} || echo $?
+                rm store/filler*
+                mutex run db -- echo ran"
+            );
+            let outcome = on_small_disk(&Store::local(), &script).run();
+            outcome.prints("69\nran\n").says("No space");
+        }
+    }
+}
+
+#[test]
+fn a_disk_that_fills_up_neither_ends_a_hold_nor_keeps_it() {
+    if lacks_namespaces() {
+        return;
+    }
+    // The long notes make the bucket outgrow the space that it has.
+    let script = r#"
+        mutex lock db >/dev/null
+        cat /dev/zero >store/filler 2>/dev/null || :
+        for i in 1 2 3 4 5 6; do
+            mutex run db --background --wait forever --note "$(printf %01000d 0)" -- true || :
+        done
+        mutex run db -- echo overlap || echo refused
+        mutex unlock db
+        mutex run db --wait 30 -- echo ran || { rm store/filler; mutex run db --wait 30 -- echo ran; }"#;
+    let store = Store::local();
+    on_small_disk(&store, script).run().prints("refused\nran\n").says("No space");
+}
+
+#[test]
+fn a_read_only_store_is_an_error() {
+    if lacks_namespaces() {
+        return;
+    }
+    for earlier in [":", "mutex run db -- true"] {
+        for call in CALLS {
+            let script = format!("mkdir store; {earlier}; mount -n --bind -o ro store store; {call} || echo $?");
+            let store = Store::local();
+            store.with_private_mounts(&script).run().prints("69\n").says("Read-only");
+        }
+    }
+}
+
+/// flutter/flutter#6549
+#[test]
+fn a_failing_lock_call_is_an_error() {
+    if lacks_program("strace") {
+        return;
+    }
+    let store = Store::local();
+    for call in ["flock", "fcntl"] {
+        for name in ["db", "./file"] {
+            let line = format!("mutex run {name} --on-locked succeed -- echo ran");
+            let outcome = with_fault(&store, &format!("{call}:error=ENOLCK"), &line).run();
+            outcome.exits(69).prints("").says("locks available");
+            store.assert_free(name);
+        }
+    }
+}
+
+#[test]
+fn whichever_call_fails_no_job_runs_beside_the_holder() {
+    if lacks_program("strace") {
+        return;
+    }
+    let store = Store::local();
+    let holder = store.hold("db");
+    for call in ["%file", "%desc"] {
+        for nth in 2..30 {
+            let injection = format!("{call}:error=EIO:when={nth}");
+            let outcome = with_fault(&store, &injection, "mutex run db -- echo ran").run();
+            assert!(!outcome.status.success(), "{outcome}");
+            outcome.prints("").never_shows("panicked");
+        }
+    }
+    holder.release();
+    store.assert_free("db");
+}
+
+#[test]
+fn a_store_on_a_network_file_system_is_refused() {
+    if lacks_program("strace") {
+        return;
+    }
+    let store = Store::local();
+    let nfs: String = libc::NFS_SUPER_MAGIC.to_ne_bytes().map(|byte| format!("{byte:02x}")).concat();
+    let injection = format!("statfs,fstatfs:poke_exit=@arg2={nfs}");
+    let outcome = with_fault(&store, &injection, "mutex run db -- echo ran").run();
+    outcome.exits(69).prints("").says("network").says("redis://");
+}
+
+#[test]
+fn closed_streams_do_not_end_up_as_the_stores_files() {
+    let store = Store::local();
+    let holder = store.hold("db");
+    for closed in [">&-", "2>&-", "<&- >&- 2>&-"] {
+        for (words, status) in [("run db -v -- true", 75), ("run other -v -c 'exit 7'", 7)] {
+            store.sh(&format!("mutex {words} {closed}")).run().exits(status);
+        }
+        assert_eq!(store.holders("db")[0]["token"], holder.token);
+    }
+    holder.release();
+}
+
+#[test]
+fn a_token_that_cannot_be_printed_leaves_no_hold_behind() {
+    let store = Store::local();
+    for nowhere in [">/dev/full", ">&-"] {
+        let outcome = store.sh(&format!("mutex lock db --detach --ttl 1h {nowhere}")).run();
+        assert!(!outcome.status.success(), "{nowhere}: {outcome}");
+        outcome.says("mutex: ").never_shows("panicked");
+        store.assert_free("db");
+    }
+}
+
+#[test]
+fn output_that_cannot_be_written_is_an_error_and_not_a_panic() {
+    let store = Store::local();
+    for words in ["status", "status --json", "revision db", "completions bash", "manual"] {
+        let outcome = store.sh(&format!("mutex {words} >/dev/full")).run();
+        assert!(!outcome.status.success(), "{words}: {outcome}");
+        outcome.says("No space").never_shows("panicked");
+    }
+}
+
+#[test]
+fn a_pipe_that_nobody_reads_does_not_disturb_a_job() {
+    let store = Store::local();
+    // Opening the FIFO both ways first, and closing that, leaves a writer with no reader.
+    let broken_pipe = "rm -f pipe; mkfifo pipe; exec 3<>pipe 4>pipe 3<&-";
+    let run = |line: &str| store.sh(&format!("{broken_pipe}; {line}")).run();
+    run("mutex run db -v -c 'echo ran; exit 7' 2>&4").exits(7).prints("ran\n");
+    run("mutex status >&4").says_nothing();
+    run("mutex lock db --detach --ttl 1h >&4").never_shows("panicked");
+    store.assert_free("db");
+}

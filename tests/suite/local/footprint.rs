@@ -1,0 +1,82 @@
+//! Guarantee 8: nothing piles up. And a process that waits does no work.
+
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+use std::{fs, thread};
+
+use crate::harness::{Launch, Store, eventually};
+
+fn use_names(store: &Store, count: usize) {
+    let names: Vec<_> = (0..count).map(|number| format!("doc/{number}")).collect();
+    for batch in names.chunks(64) {
+        store.mutex("run").args(batch).args(["--", "true"]).run().exits(0);
+    }
+}
+
+#[test]
+fn a_hundred_thousand_names_leave_under_a_megabyte_and_no_process() {
+    let store = Store::local();
+    use_names(&store, 100_000);
+    let sizes = store.files("").into_iter().map(|file| {
+        let metadata = fs::metadata(file).unwrap();
+        metadata.len().max(metadata.blocks() * 512)
+    });
+    let total: u64 = sizes.sum();
+    assert!(total < 1_000_000, "{total} bytes are left");
+    assert_eq!(store.files("").len(), store.files(".bucket").len());
+    eventually("no process is left", || store.processes().is_empty());
+}
+
+#[test]
+fn no_way_of_ending_leaves_a_process_or_an_entry() {
+    for script in [
+        "mutex run db -- true",
+        "mutex run db -- ./missing",
+        "mutex run db -c 'kill -KILL $$'",
+        "mutex run db --ttl 0.1 -- sleep 600",
+        "mutex run db -- mutex run db -- true",
+        "mutex run db --background -- true",
+        "mutex lock db",
+        "mutex lock db; mutex unlock",
+        "mutex lock db; mutex lock db --wait 0.1",
+        "mutex lock db; mutex unlock db --force",
+        "mutex unlock --token $(mutex lock db --detach --ttl 1h)",
+    ] {
+        let store = Store::local();
+        store.sh(&format!("{script}; exit 0")).run().exits(0);
+        eventually(&format!("{script} leaves no process"), || store.processes().is_empty());
+        assert!(store.files(".fifo").is_empty(), "{script}");
+    }
+}
+
+#[test]
+fn what_killed_callers_leave_is_cleared_though_their_names_are_never_used_again() {
+    let store = Store::local();
+    let _callers: Vec<_> =
+        (0..10).map(|number| format!("once/{number}")).map(|name| (store.hold(&name), store.queue(&name))).collect();
+    store.kill_processes();
+    use_names(&store, 2000);
+    assert_eq!(store.files(".fifo").len(), 0);
+}
+
+#[test]
+fn holders_and_waiters_sleep() {
+    let store = Store::local();
+    let _holder = store.hold("db --ttl 1h");
+    let _waiters = [store.queue("db"), store.queue("db --shared")];
+    let mut owner = store.sh("mutex lock other; read -r _").start();
+    owner.read_line();
+
+    let wake_ups = || -> u64 {
+        let of = |pid: u32| {
+            let status = procfs::process::Process::new(pid.cast_signed()).ok()?.status().ok()?;
+            Some(status.voluntary_ctxt_switches? + status.nonvoluntary_ctxt_switches?)
+        };
+        store.processes().into_iter().filter_map(of).sum()
+    };
+    eventually("no process wakes for two seconds", || {
+        let before = wake_ups();
+        thread::sleep(Duration::from_secs(2));
+        wake_ups() == before
+    });
+}

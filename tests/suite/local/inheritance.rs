@@ -1,0 +1,132 @@
+//! A job starts as it would have alone, and `lock` keeps nothing of its caller's.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use super::support::Terminal;
+use crate::harness::{Launch, Signal, Store, Waiter, eventually};
+
+/// Runs `script` with nothing for `$run`, then with `mutex run`, and compares what it prints.
+#[track_caller]
+fn assert_same_as_alone(script: &str) {
+    let store = Store::local();
+    let alone = store.sh(script).run().exits(0).stdout;
+    assert!(!alone.is_empty(), "{script}");
+    for run in ["mutex run db --", "mutex run ./file db --ttl 1h --"] {
+        store.sh(script).env("run", run).run().exits(0).prints(&alone);
+    }
+}
+
+#[test]
+fn ignored_and_blocked_signals() {
+    for options in [
+        "",
+        "--ignore-signal=PIPE",
+        "--ignore-signal=INT,QUIT",
+        "--ignore-signal=HUP",
+        "--ignore-signal=CHLD",
+        "--ignore-signal",
+        "--block-signal=USR1,TERM",
+        "--block-signal=CHLD",
+        "--block-signal",
+    ] {
+        assert_same_as_alone(&format!("env {options} $run grep -E '^Sig(Blk|Ign)' /proc/self/status"));
+    }
+}
+
+#[test]
+fn the_exit_status_survives_an_ignored_sigchld() {
+    let store = Store::local();
+    let mut run = store.words("env --ignore-signal=CHLD mutex run db -c");
+    run.arg("exit 7").run().exits(7);
+}
+
+#[test]
+fn under_nohup_a_hang_up_ends_neither_the_wait_nor_the_job() {
+    let store = Store::local();
+    let first = store.hold("db");
+    let waiter = Waiter::start(&mut store.words("nohup mutex run db --wait forever"));
+    waiter.mutex.signal_group(Signal::SIGHUP);
+    first.release();
+    let holder = waiter.granted();
+    holder.mutex.signal_group(Signal::SIGHUP);
+    store.assert_taken("db");
+    holder.release();
+}
+
+#[test]
+fn open_descriptors_and_no_others() {
+    assert_same_as_alone("$run ls /proc/self/fd");
+    assert_same_as_alone("$run ls /proc/self/fd 3</dev/null 7>/dev/null");
+    assert_same_as_alone("echo text >input; $run cat /dev/fd/5 5<input");
+}
+
+#[test]
+fn closed_streams_stay_closed() {
+    for closed in ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"] {
+        let job = "for n in 0 1 2; do [ -e /proc/$$/fd/$n ] && open=$open$n; done; echo $open. >&9";
+        assert_same_as_alone(&format!("$run sh -c '{job}' 9>&1 {closed}"));
+    }
+}
+
+#[test]
+fn stdin_is_left_unread() {
+    assert_same_as_alone("printf 'one\\ntwo\\n' | { $run true; $run cat; }");
+}
+
+#[test]
+fn umask_directory_limits_and_priority() {
+    assert_same_as_alone("umask 027; $run sh -c 'umask; pwd'");
+    assert_same_as_alone("ulimit -Sn 100; $run cat /proc/self/limits");
+    assert_same_as_alone("nice -n 3 $run nice");
+}
+
+#[test]
+fn the_environment_apart_from_our_variables() {
+    assert_same_as_alone(r#"odd=$(printf '\377=\n.') $run env | grep -aEv '^(MUTEX_|run=)' | sort"#);
+}
+
+#[test]
+fn the_process_group_and_session() {
+    let ids = "cut -d ' ' -f 5,6 /proc/self/stat";
+    assert_same_as_alone(&format!(r#"[ "$({ids})" = "$($run {ids})" ] && echo same"#));
+}
+
+#[test]
+fn a_script_without_a_first_line_runs_as_in_a_shell() {
+    assert_same_as_alone("echo 'echo ran $1' >job; chmod +x job; $run ./job here");
+}
+
+#[test]
+fn arguments_arrive_byte_for_byte() {
+    let store = Store::local();
+    let mut run = store.mutex("run db -- sh -c");
+    run.args([r#"printf '%s|' "$@" >arguments"#, "sh", "", "a b", "--", "--help", "$HOME"]);
+    run.arg(OsStr::from_bytes(b"\xff\n")).run().exits(0);
+    let arguments = fs::read(store.path("arguments")).unwrap();
+    assert_eq!(arguments, b"|a b|--|--help|$HOME|\xff\n|");
+}
+
+#[test]
+fn lock_keeps_no_pipe_terminal_or_directory_of_its_caller() {
+    let store = Store::local();
+    let script = "mkdir work; cd work; mutex lock db 7>file | cat; echo locked; read -r _";
+    store.install_script("owner", script);
+    let mut terminal = Terminal::start(&store, &["sh", "owner"]);
+    terminal.expect("locked");
+    store.assert_taken("db");
+
+    let clings = |pid: u32| {
+        let process = procfs::process::Process::new(pid.cast_signed())?;
+        let mut kept = vec![process.cwd()?];
+        kept.extend(fs::read_dir(format!("/proc/{pid}/fd"))?.flat_map(|fd| fs::read_link(fd?.path())));
+        let is_callers = |path: &PathBuf| path.starts_with(store.path("work")) || path.starts_with("/dev/pts");
+        procfs::ProcResult::Ok(process.stat()?.tty_nr != 0 || kept.iter().any(is_callers))
+    };
+    eventually("only the owner has its terminal and directory", || {
+        let mut others = store.processes().into_iter().filter(|&pid| pid != terminal.pid());
+        others.all(|pid| matches!(clings(pid), Ok(false)))
+    });
+}

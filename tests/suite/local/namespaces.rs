@@ -1,0 +1,130 @@
+//! Containers that share a store, and nothing else: a pid there means nothing here.
+
+use std::process::Command;
+
+use super::support::lacks_namespaces;
+use crate::harness::{Holder, Launch, Signal, Store, Waiter};
+
+/// `line` as process 1 of a PID namespace that ends when the returned command is killed.
+fn contained(store: &Store, line: &str) -> Command {
+    store.words(&format!("unshare --pid --kill-child --mount-proc {line}"))
+}
+
+/// garrytan/gbrain#2840
+#[test]
+fn a_hold_lasts_until_its_namespace_is_killed() {
+    if lacks_namespaces() {
+        return;
+    }
+    let store = Store::local();
+    let holder = Holder::start(&mut contained(&store, "mutex run db"));
+    store.assert_taken("db");
+    contained(&store, "mutex run db -- true").run().exits(75);
+    let waiter = Waiter::start(&mut contained(&store, "mutex run db --wait forever"));
+    holder.mutex.signal(Signal::SIGKILL);
+    waiter.granted().release();
+    store.assert_free("db");
+}
+
+#[test]
+fn a_container_waits_for_the_host() {
+    if lacks_namespaces() {
+        return;
+    }
+    let store = Store::local();
+    let holder = store.hold("db");
+    contained(&store, "mutex run db -- true").run().exits(75);
+    let waiter = Waiter::start(&mut contained(&store, "mutex run db --wait forever"));
+    holder.release();
+    waiter.granted().release();
+}
+
+#[test]
+fn a_job_whose_mutex_was_killed_holds_against_other_namespaces() {
+    if lacks_namespaces() {
+        return;
+    }
+    let store = Store::local();
+    let mut holder = store.hold("db");
+    holder.mutex.signal(Signal::SIGKILL);
+    holder.mutex.wait();
+    contained(&store, "mutex run db -- true").run().exits(75);
+    holder.mutex.close_stdin();
+    contained(&store, "mutex run db --wait 30 -- true").run().exits(0);
+}
+
+#[test]
+fn the_same_pid_in_another_namespace_is_not_the_owner() {
+    if lacks_namespaces() {
+        return;
+    }
+    let store = Store::local();
+    store.install_script("holds", "mutex lock db; read -r _");
+    store.install_script("unlocks", "mutex unlock db; exit $?");
+    let mut owner = contained(&store, "sh holds").start();
+    owner.read_line();
+    contained(&store, "sh unlocks").run().exits(77);
+    store.assert_taken("db");
+    owner.signal(Signal::SIGKILL);
+    store.wait_until_free("db");
+}
+
+#[test]
+fn force_stops_a_job_in_another_namespace() {
+    if lacks_namespaces() {
+        return;
+    }
+    let store = Store::local();
+    let holder = Holder::start(&mut contained(&store, "mutex run db"));
+    contained(&store, "mutex unlock db --force").run().exits(0);
+    holder.mutex.finish().exits(76);
+    store.assert_free("db");
+}
+
+#[test]
+fn a_detached_hold_outlives_its_container() {
+    if lacks_namespaces() {
+        return;
+    }
+    let store = Store::local();
+    let lock = contained(&store, "mutex lock db --detach --ttl 1h").run();
+    let token = lock.exits(0).line();
+    store.assert_taken("db");
+    contained(&store, "mutex unlock --token").arg(token).run().exits(0);
+    store.assert_free("db");
+}
+
+#[test]
+fn as_process_one_mutex_still_reports_the_signal_that_killed_the_job() {
+    if lacks_namespaces() {
+        return;
+    }
+    // Process 1 cannot die of its own signal.
+    let store = Store::local();
+    contained(&store, "mutex run db -c").arg("kill -TERM $$").run().exits(143);
+    store.assert_free("db");
+}
+
+#[test]
+fn lock_with_no_process_above_it_is_a_usage_error() {
+    if lacks_namespaces() {
+        return;
+    }
+    let store = Store::local();
+    let outcome = contained(&store, "mutex lock db").run();
+    outcome.exits(64).says("run").says("--detach").prints("");
+}
+
+#[test]
+fn a_reboot_ends_a_detached_hold() {
+    if lacks_namespaces() {
+        return;
+    }
+    let store = Store::local();
+    store.mutex("lock db --detach --ttl 1h").run().exits(0);
+    let script = "
+        cat /proc/sys/kernel/random/uuid >boot_id
+        mount -n --bind boot_id /proc/sys/kernel/random/boot_id
+        mutex run db -- echo ran";
+    store.with_private_mounts(script).run().exits(0).prints("ran\n");
+}

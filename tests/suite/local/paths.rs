@@ -1,0 +1,209 @@
+//! Names that are files, beside flock(1).
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use super::support::lacks_root;
+use crate::harness::{Holder, Launch, Process, Signal, Store};
+
+fn hold_with_flock(store: &Store, options: &str) -> Process {
+    let mut flock = store.words(&format!("flock {options} file cat")).start();
+    flock.send_line("held");
+    flock.read_line();
+    flock
+}
+
+fn flock_gets(store: &Store, words: &str) -> bool {
+    let outcome = store.words(&format!("flock -n -E 75 {words} true")).run();
+    outcome.status.success() || {
+        outcome.exits(75);
+        false
+    }
+}
+
+#[test]
+fn mutex_keeps_flock_out() {
+    for (options, readers_pass) in [("", false), ("--shared", true), ("--slots 2", true)] {
+        let store = Store::local();
+        let holder = store.hold(&format!("./file {options}"));
+        assert!(!flock_gets(&store, "file"), "{options}");
+        assert_eq!(flock_gets(&store, "-s file"), readers_pass, "{options}");
+        holder.release();
+        assert!(flock_gets(&store, "file"), "{options}");
+    }
+}
+
+#[test]
+fn flock_keeps_mutex_out_and_shows_as_an_unknown_holder() {
+    let store = Store::local();
+    let _flock = hold_with_flock(&store, "");
+    store.mutex("run ./file -- true").run().exits(75).says("flock");
+    store.assert_taken("./file --shared");
+    store.assert_taken("./file --wait 0.2");
+    store.sh("mutex lock ./file; exit $?").run().exits(75).prints("");
+    store.mutex("status --check ./file").run().exits(75);
+    let holders = store.holders("./file");
+    assert_eq!(holders.len(), 1);
+    assert!(holders[0]["token"].is_null());
+}
+
+#[test]
+fn a_shared_flock_admits_only_readers() {
+    let store = Store::local();
+    let _flock = hold_with_flock(&store, "-s");
+    store.assert_taken("./file");
+    store.assert_free("./file --shared");
+}
+
+#[test]
+fn waiters_follow_flock_in_order() {
+    let store = Store::local();
+    let mut flock = hold_with_flock(&store, "");
+    let waiters = [store.queue("./file"), store.queue("./file")];
+    flock.close_stdin();
+    for waiter in waiters {
+        let holder = waiter.granted();
+        assert!(!flock_gets(&store, "file"));
+        holder.release();
+    }
+}
+
+#[test]
+fn a_wait_for_flock_can_be_interrupted() {
+    let store = Store::local();
+    let _flock = hold_with_flock(&store, "");
+    let waiter = store.queue("./file");
+    waiter.mutex.signal(Signal::SIGTERM);
+    waiter.mutex.finish().dies_of(Signal::SIGTERM).prints("");
+    assert!(store.waiters("./file").is_empty());
+}
+
+#[test]
+fn a_call_that_flock_keeps_out_takes_none_of_its_names() {
+    let store = Store::local();
+    let _flock = hold_with_flock(&store, "");
+    store.assert_taken("db ./another ./file");
+    store.assert_free("db ./another");
+}
+
+#[test]
+fn every_spelling_is_the_same_lock() {
+    let store = Store::local();
+    let holder = store.hold("./file");
+    fs::create_dir(store.path("sub")).unwrap();
+    symlink("file", store.path("symlink")).unwrap();
+    fs::hard_link(store.path("file"), store.path("hardlink")).unwrap();
+    let absolute = store.path("file").display().to_string();
+    for spelling in [&absolute, ".//file", "./sub/../file", "./symlink", "./hardlink"] {
+        store.assert_taken(spelling);
+        assert_eq!(store.holders(spelling)[0]["token"], holder.token, "{spelling}");
+    }
+    store.mutex("run ../file -- true").current_dir(store.path("sub")).run().exits(75);
+    store.assert_free("file");
+    holder.release();
+    store.assert_free("./file ./symlink ./hardlink");
+}
+
+#[test]
+fn two_stores_meet_at_the_file() {
+    let store = Store::local();
+    let _holder = store.hold("./file");
+    store.assert_taken("./file --store ./another-store");
+}
+
+#[test]
+fn the_file_is_created_but_never_written_or_removed() {
+    let store = Store::local();
+    store.assert_free("./new");
+    assert_eq!(store.read("new"), "");
+
+    fs::write(store.path("old"), "precious").unwrap();
+    let modified = || fs::metadata(store.path("old")).unwrap().modified().unwrap();
+    let before = modified();
+    store.assert_free("./old");
+    assert_eq!((store.read("old").as_str(), modified()), ("precious", before));
+}
+
+#[test]
+fn looking_creates_no_file() {
+    let store = Store::local();
+    store.mutex("status --check ./file").run().exits(0);
+    assert!(!store.path("file").exists());
+}
+
+#[test]
+fn a_directory_or_a_fifo_can_be_the_lock() {
+    let store = Store::local();
+    store.sh("mkdir directory; mkfifo fifo").run().exits(0);
+    let holder = store.hold("./directory/ ./fifo");
+    assert!(!flock_gets(&store, "directory"));
+    store.assert_taken("./directory");
+    store.assert_taken("./fifo");
+    holder.release();
+}
+
+#[test]
+fn a_script_can_lock_its_own_file() {
+    let store = Store::local();
+    store.install_script("job", "#!/bin/sh\necho ran");
+    store.mutex("run ./job -- ./job").run().exits(0).prints("ran\n");
+}
+
+#[test]
+fn read_access_is_enough() {
+    if lacks_root() {
+        return;
+    }
+    let store = Store::for_all_users();
+    store.install_script("file", "");
+    let holder = Holder::start(&mut store.as_user("nobody", "./mutex run ./file"));
+    assert!(!flock_gets(&store, "file"));
+    holder.release();
+}
+
+#[test]
+fn a_path_that_cannot_be_made_is_an_error() {
+    let store = Store::local();
+    let outcome = store.mutex("run ./missing/file -E succeed -- echo ran").run();
+    outcome.exits(69).says("missing/file").prints("");
+}
+
+#[test]
+fn the_flock_does_not_leak_to_what_the_job_leaves_running() {
+    let store = Store::local();
+    store.mutex("run ./file -c").arg("sleep 600 >&- 2>&- &").run().exits(0);
+    assert!(flock_gets(&store, "file"));
+}
+
+#[test]
+fn the_flock_outlives_a_killed_mutex_until_the_job_ends() {
+    let store = Store::local();
+    let mut holder = store.hold("./file");
+    holder.mutex.signal(Signal::SIGKILL);
+    holder.mutex.wait();
+    assert!(!flock_gets(&store, "file"));
+    holder.mutex.close_stdin();
+    store.words("flock file true").run().exits(0);
+}
+
+#[test]
+fn unlock_lets_go_of_the_flock_before_it_returns() {
+    let script = "flock -n file echo early; mutex unlock ./file; flock -n file echo free";
+    let store = Store::local();
+    store.mutex("run ./file -c").arg(script).run().prints("free\n");
+    store.sh(&format!("mutex lock ./file >/dev/null; {script}")).run().prints("free\n");
+}
+
+#[test]
+fn a_path_cannot_be_held_without_a_local_process() {
+    let store = Store::local();
+    for (words, cause) in [
+        ("lock ./file --detach --ttl 1h", "--detach"),
+        ("run ./file --min-hold 1h -- true", "--min-hold"),
+        #[cfg(feature = "redis")]
+        ("run ./file --store redis+unix:///dev/null -- true", "path"),
+    ] {
+        store.mutex(words).run().exits(64).says(cause);
+    }
+    assert!(!store.path("file").exists());
+}

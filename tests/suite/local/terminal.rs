@@ -1,0 +1,235 @@
+//! Guarantee 3 at a keyboard, and the live waiting line.
+
+use super::support::Terminal;
+use crate::harness::{Signal, Store, eventually, is_alive, lacks_program, signal};
+
+const CTRL_C: &str = "\x03";
+const CTRL_D: &str = "\x04";
+const CTRL_Z: &str = "\x1a";
+const CTRL_BACKSLASH: &str = "\x1c";
+
+const ASK: &str = r#"echo asking; read -r answer; echo "heard $answer""#;
+
+fn is_stopped(pid: u32) -> bool {
+    let process = procfs::process::Process::new(pid.cast_signed()).unwrap();
+    process.stat().unwrap().state == 'T'
+}
+
+fn holder_pid(store: &Store) -> u32 {
+    serde_json::from_value(store.holders("db")[0]["pid"].take()).unwrap()
+}
+
+#[test]
+fn the_job_reads_the_terminal() {
+    let store = Store::local();
+    store.install_script("ask", ASK);
+    store.install_script("outer", "mutex run db -- sh ask; sh ask");
+    let mut terminal = Terminal::bash(&store);
+    // From a script too, where no shell hands the terminal to each command and takes it back.
+    for (line, questions) in [("mutex run db -- sh ask", 1), ("sh outer", 2)] {
+        terminal.enter(line);
+        for _ in 0..questions {
+            terminal.expect("asking");
+            terminal.press("yes\r");
+            terminal.expect("heard yes");
+        }
+        terminal.prompt();
+        terminal.assert_status(0);
+    }
+}
+
+#[test]
+fn the_job_has_the_terminal_on_every_stream() {
+    let store = Store::local();
+    let mut terminal = Terminal::bash(&store);
+    terminal.enter("mutex run db -c '[ -t 0 ] && [ -t 1 ] && [ -t 2 ] && cat /dev/tty'");
+    terminal.press(CTRL_D);
+    terminal.prompt();
+    terminal.assert_status(0);
+}
+
+#[test]
+fn ctrl_c_ends_a_loop() {
+    let store = Store::local();
+    let line = "for i in 1 2; do mutex run db -c \"echo round $i; exec cat\"; done";
+    store.install_script("loop", line);
+    let mut terminal = Terminal::bash(&store);
+    for line in [line, "bash loop"] {
+        terminal.enter(line);
+        terminal.expect("round 1");
+        terminal.press(CTRL_C);
+        assert!(!terminal.prompt().contains("round 2"));
+        terminal.assert_status(130);
+        store.assert_free("db");
+    }
+}
+
+#[test]
+fn a_loop_goes_on_when_the_job_handles_ctrl_c() {
+    if lacks_program("perl") {
+        return;
+    }
+    let store = Store::local();
+    let job = r#"$| = 1; $SIG{INT} = sub { exit }; print "first\n"; sleep 1 while 1"#;
+    store.install_script("loop", &format!("mutex run db -- perl -e '{job}'; echo second"));
+    let mut terminal = Terminal::bash(&store);
+    terminal.enter("bash loop");
+    terminal.expect("first");
+    terminal.press(CTRL_C);
+    terminal.expect("second");
+}
+
+#[test]
+fn ctrl_c_takes_a_waiter_out_of_the_queue_and_ends_its_loop() {
+    let store = Store::local();
+    let _holder = store.hold("db");
+    let mut terminal = Terminal::bash(&store);
+    for call in ["run db -v -w forever -- true", "lock db -v -w forever"] {
+        store.install_script("loop", &format!("while :; do mutex {call}; done"));
+        terminal.enter("bash loop");
+        terminal.expect(" queued");
+        terminal.press(CTRL_C);
+        terminal.prompt();
+        terminal.assert_status(130);
+        assert!(store.waiters("db").is_empty());
+    }
+}
+
+#[test]
+fn ctrl_z_suspends_the_job_under_its_lock_and_fg_resumes_it() {
+    let store = Store::local();
+    store.install_script("ask", ASK);
+    let mut terminal = Terminal::bash(&store);
+    terminal.enter("mutex run db -- sh ask");
+    terminal.expect("asking");
+    let job = holder_pid(&store);
+    for _ in 0..2 {
+        terminal.press(CTRL_Z);
+        terminal.expect("Stopped");
+        terminal.prompt();
+        eventually("the job stops", || is_stopped(job));
+        store.assert_taken("db");
+        terminal.enter("fg");
+        eventually("the job goes on", || !is_stopped(job));
+    }
+    terminal.press("yes\r");
+    terminal.expect("heard yes");
+    terminal.prompt();
+    terminal.assert_status(0);
+    store.assert_free("db");
+}
+
+#[test]
+fn a_job_that_reads_in_the_background_stops_until_fg() {
+    let store = Store::local();
+    store.install_script("ask", ASK);
+    let mut terminal = Terminal::shell(&store, "bash --norc -b");
+    terminal.enter("mutex run db -- sh ask &");
+    terminal.expect("Stopped");
+    let job = holder_pid(&store);
+    terminal.enter("fg");
+    eventually("the job goes on", || !is_stopped(job));
+    terminal.press("yes\r");
+    terminal.expect("heard yes");
+}
+
+#[test]
+fn a_waiter_keeps_its_place_through_ctrl_z() {
+    let store = Store::local();
+    let holder = store.hold("db");
+    let mut terminal = Terminal::bash(&store);
+    terminal.enter("mutex run db -v --wait forever -- true");
+    terminal.expect(" queued");
+    terminal.press(CTRL_Z);
+    terminal.expect("Stopped");
+    terminal.prompt();
+    holder.release();
+    store.assert_taken("db");
+    terminal.enter("fg");
+    terminal.expect(" holding");
+    terminal.prompt();
+    terminal.assert_status(0);
+}
+
+#[test]
+fn a_signal_from_the_keyboard_reaches_the_job_once() {
+    if lacks_program("perl") {
+        return;
+    }
+    for (name, key) in [("INT", CTRL_C), ("QUIT", CTRL_BACKSLASH)] {
+        let job = format!(
+            r#"$| = 1; $SIG{{{name}}} = sub {{ $n++; print "caught\n" }};
+            $SIG{{USR1}} = sub {{ print "total=$n\n" }}; print "ready\n"; sleep 1 while 1"#
+        );
+        let store = Store::local();
+        let mut terminal = Terminal::start(&store, &["mutex", "run", "db", "--", "perl", "-e", &job]);
+        terminal.expect("ready");
+        // Held back, so that a copy passed on by `mutex` cannot merge with the terminal's.
+        signal(terminal.pid(), Signal::SIGSTOP);
+        eventually("mutex stops", || is_stopped(terminal.pid()));
+        terminal.press(key);
+        terminal.expect("caught");
+        signal(terminal.pid(), Signal::SIGCONT);
+        signal(terminal.pid(), Signal::SIGUSR1);
+        terminal.expect("total=");
+        assert_eq!(terminal.expect("\r"), "1", "{name}");
+    }
+}
+
+#[test]
+fn closing_the_terminal_ends_the_job_and_its_hold() {
+    let job = "echo ready; exec sleep 600";
+    for through_a_shell in [true, false] {
+        let store = Store::local();
+        let mut terminal = if through_a_shell {
+            let mut terminal = Terminal::bash(&store);
+            terminal.enter(&format!("mutex run db -c '{job}'"));
+            terminal
+        } else {
+            // As under `ssh -t`: the kernel tells the session's leader alone.
+            Terminal::start(&store, &["mutex", "run", "db", "-c", job])
+        };
+        terminal.expect("ready");
+        let job = holder_pid(&store);
+        terminal.hang_up();
+        store.wait_until_free("db");
+        assert!(!is_alive(job));
+    }
+}
+
+#[test]
+fn a_lock_taken_at_the_prompt_lasts_as_long_as_the_shell() {
+    let store = Store::local();
+    let mut terminal = Terminal::bash(&store);
+    terminal.enter("mutex lock db");
+    terminal.prompt();
+    terminal.enter("sh -c 'echo busy; exec cat'");
+    terminal.expect("busy");
+    terminal.press(CTRL_C);
+    terminal.prompt();
+    assert_eq!(holder_pid(&store), terminal.pid());
+    terminal.hang_up();
+    store.wait_until_free("db");
+}
+
+#[test]
+fn a_wait_is_one_live_line() {
+    let store = Store::local();
+    let holder = store.hold("db --note migrating");
+    let mut terminal = Terminal::bash(&store);
+    terminal.enter("mutex run db --wait forever -- echo finished");
+    terminal.expect("migrating");
+    let redrawn = terminal.expect("2s");
+    assert!(redrawn.contains('\r'), "{redrawn:?}");
+    holder.release();
+    let shown = redrawn + &terminal.expect("finished");
+    assert!(!shown.contains('\n'), "{shown:?}");
+}
+
+#[test]
+fn a_quiet_wait_leaves_the_terminal_alone() {
+    let store = Store::local();
+    let _holder = store.hold("db");
+    let mut terminal = Terminal::start(&store, &["sh", "-c", "mutex run db -q -w 1.5 -- true; echo status=$?"]);
+    assert_eq!(terminal.expect("status=75"), "");
+}

@@ -1,0 +1,92 @@
+//! Usage errors that teach: each names the mistake or its fix, and nothing runs.
+
+use crate::harness::{Launch, Store};
+
+#[track_caller]
+fn assert_teaches(lessons: &[(&str, &str)]) {
+    let store = Store::local();
+    for (line, lesson) in lessons {
+        let outcome = store.sh(&format!("{line}\nexit $?")).run();
+        outcome.exits(64).prints("").says(lesson);
+    }
+    store.mutex("status --check").run().exits(0);
+}
+
+#[test]
+fn a_forgotten_separator() {
+    assert_teaches(&[
+        ("mutex run db echo ran", "db -- echo ran"),
+        ("mutex run db ./job.sh", "db -- ./job.sh"),
+        ("mutex run db ls -l", "--"),
+        ("mutex run db", "--"),
+        ("mutex run db --", "command"),
+    ]);
+}
+
+#[test]
+fn wait_swallows_the_name() {
+    assert_teaches(&[
+        ("mutex run --wait db -- echo ran", "--wait forever"),
+        ("mutex lock -w db", "--wait forever"),
+        ("mutex run db --wait -- echo ran", "forever"),
+    ]);
+}
+
+#[test]
+fn the_options_of_flock() {
+    assert_teaches(&[
+        ("mutex run -n db -- echo ran", "default"),
+        ("mutex run --nonblock db -- echo ran", "default"),
+        ("mutex run --timeout 5 db -- echo ran", "--wait"),
+        ("mutex lock --timeout=5 db", "--wait"),
+    ]);
+}
+
+#[test]
+fn an_unset_variable() {
+    assert_teaches(&[
+        (r#"mutex run "$unset" -- echo ran"#, "variable"),
+        ("mutex run $unset -- echo ran", "variable"),
+        (r#"mutex lock "$unset""#, "variable"),
+        (r#"mutex unlock "$unset""#, "variable"),
+        (r#"mutex unlock --token "$unset""#, "variable"),
+        (r#"mutex run db --store "$unset" -- echo ran"#, "variable"),
+        ("MUTEX_STORE= mutex run db -- echo ran", "MUTEX_STORE"),
+    ]);
+}
+
+#[test]
+fn a_name_with_something_unseen() {
+    assert_teaches(&[
+        ("mutex run 'db\r' -- echo ran", "Windows"),
+        ("mutex run 'db\x1b[2J' -- echo ran", "control"),
+        ("mutex run 'db ' -- echo ran", "space"),
+        ("mutex run ' db' -- echo ran", "space"),
+        (r#"mutex run "$(printf '\377')" -- echo ran"#, "UTF-8"),
+        ("mutex run $(printf %0513d 0) -- echo ran", "512"),
+    ]);
+}
+
+#[test]
+fn a_doubtful_duration() {
+    assert_teaches(&[("mutex run db --ttl 5M -- echo ran", "5m"), ("mutex run db --ttl soon -- echo ran", "soon")]);
+}
+
+#[test]
+fn a_misspelling() {
+    assert_teaches(&[("mutex stauts", "status"), ("mutex run db --shard -- echo ran", "--shared")]);
+}
+
+#[test]
+fn on_locked_does_not_hide_a_usage_error() {
+    assert_teaches(&[("mutex run '' -q --on-locked succeed -- echo ran", "empty")]);
+}
+
+#[test]
+fn help_has_examples() {
+    let store = Store::local();
+    for command in ["", "run", "lock", "unlock", "renew", "status", "revision"] {
+        let help = store.mutex(&format!("{command} --help")).run().exits(0);
+        assert!(help.stdout.contains("Example"), "{help}");
+    }
+}
