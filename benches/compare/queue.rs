@@ -1,0 +1,102 @@
+//! A queue of real waiters behind one holder, and the time from each job to the next.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, PipeReader, Write};
+use std::process::{Child, Stdio};
+use std::time::Duration;
+use std::{env, thread};
+
+use nix::time::{ClockId, clock_gettime};
+
+use crate::harness::eventually;
+use crate::timing::{interleave, median};
+use crate::tool::Tool;
+
+/// The argument that makes this program a [`job`].
+pub const JOB: &str = "--job";
+
+/// Time for the last waiter to fall asleep after it has joined.
+const SETTLE: Duration = Duration::from_millis(50);
+
+const READINGS: &str = "readings";
+
+/// Prints the clock, in nanoseconds. As the job does nothing else, that one reading is both
+/// its start and its end.
+pub fn job() {
+    let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap());
+    println!("{}", now.as_nanos());
+}
+
+/// The seconds from one job's end to the next one's start, for each tool.
+pub fn hand_off(rounds: usize, waiters: usize, tools: &mut [Tool]) -> Vec<f64> {
+    interleave(rounds, tools, |tool| {
+        let queue = Queue::form(tool, waiters);
+        thread::sleep(SETTLE);
+        median(queue.drain())
+    })
+}
+
+pub struct Queue<'a> {
+    tool: &'a Tool<'a>,
+    holder: Child,
+    pub waiters: Vec<Child>,
+    /// Ends when the last waiter does.
+    stderr: PipeReader,
+}
+
+impl<'a> Queue<'a> {
+    /// Returns when all of the waiters have their places.
+    pub fn form(tool: &'a Tool, waiters: usize) -> Self {
+        let mut cat = tool.run("cat");
+        cat.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut holder = cat.spawn().unwrap();
+        writeln!(holder.stdin.as_ref().unwrap()).unwrap();
+        let echo = BufReader::new(holder.stdout.take().unwrap()).lines().next();
+        assert!(echo.is_some(), "{cat:?} did not run its job");
+
+        // A file, because a pipe would wake this process in the middle of each hand-off.
+        let mut readings = File::options();
+        readings.create_new(true).append(true);
+        let (stderr, writer) = io::pipe().unwrap();
+        let mut waiter = tool.run(env::current_exe().unwrap());
+        waiter.arg(JOB).stderr(writer);
+        waiter.stdout(readings.open(tool.path(READINGS)).unwrap());
+
+        let mut queue = Self { tool, holder, waiters: Vec::new(), stderr };
+        for _ in 0..waiters {
+            queue.waiters.push(waiter.spawn().unwrap());
+        }
+        eventually("all waiters have joined", || tool.entries() == waiters + 1);
+        queue
+    }
+
+    /// Lets everyone through, and returns the seconds between successive jobs.
+    pub fn drain(mut self) -> Vec<f64> {
+        self.holder.stdin = None;
+        io::copy(&mut self.stderr, &mut io::stderr()).unwrap();
+        for process in self.processes() {
+            assert!(process.wait().unwrap().success());
+        }
+
+        let file = self.tool.path(READINGS);
+        let text = fs::read_to_string(&file).unwrap();
+        fs::remove_file(file).unwrap();
+        let readings: Vec<u64> = text.lines().map(|line| line.parse().unwrap()).collect();
+        assert_eq!(readings.len(), self.waiters.len());
+        assert!(readings.is_sorted(), "jobs overlapped");
+        let gap = |pair: &[u64]| Duration::from_nanos(pair[1] - pair[0]).as_secs_f64();
+        readings.windows(2).map(gap).collect()
+    }
+
+    fn processes(&mut self) -> impl Iterator<Item = &mut Child> {
+        self.waiters.iter_mut().chain([&mut self.holder])
+    }
+}
+
+impl Drop for Queue<'_> {
+    fn drop(&mut self) {
+        for process in self.processes() {
+            let _ = process.kill().and_then(|()| process.wait());
+        }
+    }
+}
