@@ -1,0 +1,4 @@
+use anyhow::Result;
+pub fn page() -> Result<String> {
+    Ok(String::new())
+}

@@ -1,0 +1,58 @@
+//! `mutex status`: who holds and who waits.
+
+use anyhow::Result;
+
+use crate::exit::Exit;
+use crate::hold::foreign_holder;
+use crate::name::Name;
+use crate::report;
+use crate::store::address::Address;
+use crate::store::entry::Token;
+use crate::store::{self, Scope};
+
+pub struct Status {
+    pub address: Address,
+    /// Empty for every lock in use.
+    pub names: Vec<Name>,
+    pub form: Form,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Table,
+    Json,
+    Check,
+    /// One name a line, for completions.
+    Names,
+}
+
+impl Status {
+    pub fn execute(self) -> Result<Exit> {
+        let mut store = store::open(&self.address, Token::new_v4())?;
+        let waiters = if matches!(self.form, Form::Table | Form::Json) { usize::MAX } else { 0 };
+        let mut snapshot = store::retry(|| match &self.names[..] {
+            [] => store.list(waiters),
+            names => store.read(names, Scope::Front(waiters)),
+        })?;
+        if self.names.is_empty() {
+            snapshot.locks.retain(|lock| lock.queue().next().is_some());
+            snapshot.locks.sort_by(|one, other| one.name.cmp(&other.name));
+        }
+        let locks = snapshot.locks.into_iter().map(|lock| {
+            let foreign = foreign_holder(&lock);
+            (lock, foreign)
+        });
+        let status =
+            report::status::Status { store: self.address.to_string(), locks: locks.collect(), now: snapshot.now };
+        report::page(&match self.form {
+            Form::Table => status.table(),
+            Form::Json => status.json()?,
+            Form::Names => status.locks.iter().map(|(lock, _)| report::printable(lock.name.as_str()) + "\n").collect(),
+            Form::Check => {
+                let in_use = status.locks.iter().any(|(lock, foreign)| *foreign || lock.queue().next().is_some());
+                return Ok(if in_use { Exit::LOCKED_OUT } else { Exit::SUCCESS });
+            }
+        })?;
+        Ok(Exit::SUCCESS)
+    }
+}

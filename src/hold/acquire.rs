@@ -1,0 +1,226 @@
+//! Joining the queues and waiting for the turn.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::unistd::geteuid;
+
+use super::guard::Ward;
+use super::kin::Kin;
+use super::turn::{Caller, Obstacle, Turn};
+use super::{Claimant, Hold, Request, Timer, foreign_holder};
+use crate::name::{self, Name};
+use crate::report::waiting::{Progress, SHOWN_PLACES, Standing};
+use crate::store::entry::{Grant, Token, Who};
+use crate::store::{self, Scope, Watch};
+use crate::sys::clock::{Instant, earliest};
+use crate::sys::{poll, user};
+use crate::{duration, report};
+
+pub struct Granted {
+    pub hold: Hold,
+    /// Of the first name.
+    pub grant: Grant,
+    pub waited: Duration,
+}
+
+/// Each with its reason.
+pub enum Refusal {
+    LockedOut(String),
+    Conflict(String),
+}
+
+pub fn acquire(request: &Request, claimant: &mut dyn Claimant) -> Result<Result<Granted, Refusal>> {
+    let began = Instant::now();
+    let uid = geteuid().as_raw();
+    let user = request.address.is_remote().then(|| user::name(uid));
+    let who = Who { program: claimant.program(), uid, user, host: user::host(), note: request.note.clone() };
+    let mut progress = Progress::new(began);
+    loop {
+        // A fresh token, so that no late request of an earlier try can touch this one.
+        let hold = Hold::new(&request.address, &request.names, Token::new_v4())?;
+        let caller = Caller { request, claimant, who: who.clone(), token: hold.token, joined: false };
+        let mut attempt = Attempt {
+            hold,
+            caller,
+            progress: &mut progress,
+            deadline: request.wait.map(|wait| began + wait),
+            placed: false,
+        };
+        match attempt.run()? {
+            Some(Ok(grant)) => {
+                let mut hold = attempt.hold;
+                hold.timer = grant.term.map(Timer::start);
+                progress.granted(&request.names);
+                report::step(format_args!("holding {} with token {}", name::list(&request.names), hold.token));
+                return Ok(Ok(Granted { hold, grant, waited: began.elapsed() }));
+            }
+            Some(Err(refusal)) => return Ok(Err(refusal)),
+            None => report::step(format_args!("lost the place in the queue, and joining it again")),
+        }
+    }
+}
+
+/// One stay in the queues, under one token.
+struct Attempt<'a> {
+    hold: Hold,
+    caller: Caller<'a>,
+    progress: &'a mut Progress,
+    deadline: Option<Instant>,
+    placed: bool,
+}
+
+impl Attempt<'_> {
+    /// `None` if the place was lost.
+    fn run(&mut self) -> Result<Option<Result<Grant, Refusal>>> {
+        let deadline = self.deadline;
+        let may_wait = || !deadline.is_some_and(Instant::has_passed);
+        let reason = loop {
+            match store::persist(may_wait, || self.look(may_wait()))? {
+                // A grant that was slow in coming may have lapsed on the way.
+                Turn::Go(_) if self.hold.store.lease().is_some_and(|lease| lease.due().has_passed()) => {}
+                Turn::Go(grant) => return Ok(Some(Ok(grant))),
+                Turn::Displaced => return Ok(None),
+                Turn::Conflict(reason) => return Ok(Some(Err(Refusal::Conflict(reason)))),
+                Turn::Withdrawn => break "this call was withdrawn from the queue by mutex unlock".to_owned(),
+                Turn::LockedOut(name) => break self.explain_lock_out(&name),
+                Turn::QueueFull(name) => {
+                    break format!("{}; that is all that --max-queue allows", self.standing(&name));
+                }
+                Turn::Wait(obstacle) => {
+                    if self.caller.joined
+                        && !self.placed
+                        && let Some(reason) = self.take_place(&obstacle)?
+                    {
+                        break reason;
+                    }
+                    self.sleep(&obstacle)?;
+                    if self.caller.claimant.departure().is_some_and(poll::is_ready) {
+                        break "the owner ended while this call waited for it".to_owned();
+                    }
+                }
+            }
+        };
+        Ok(Some(Err(Refusal::LockedOut(reason))))
+    }
+
+    fn look(&mut self, may_wait: bool) -> Result<Turn> {
+        let Hold { store, names, flocks, .. } = &mut self.hold;
+        if store.lease().is_some_and(|lease| lease.due().has_passed()) && !store.renew()? {
+            return Ok(Turn::Displaced);
+        }
+        let (turn, wrote) = store.change(names, self.caller.scope(), |snapshot, commit| {
+            Ok((self.caller.decide(snapshot, commit, flocks, may_wait)?, !commit.entries.is_empty()))
+        })?;
+        self.caller.joined |= wrote;
+        Ok(turn)
+    }
+
+    /// Runs once the entries are in the store. Returns why waiting is useless, if it is.
+    fn take_place(&mut self, obstacle: &Obstacle) -> Result<Option<String>> {
+        self.placed = true;
+        if self.hold.address.is_remote() {
+            self.hold.guard(Ward::Waiter)?;
+        }
+        let reason = match self.caller.claimant.queued() {
+            false => {
+                self.progress.silence();
+                None
+            }
+            true if matches!(obstacle, Obstacle::Settling(_)) => None,
+            true => self.check_kin()?,
+        };
+        report::step(format_args!("queued for {}", name::list(&self.hold.names)));
+        Ok(reason)
+    }
+
+    /// Looks for holds above this call, which may be waiting for it in turn.
+    fn check_kin(&mut self) -> Result<Option<String>> {
+        let kin = Kin::default();
+        let deadline = self.deadline;
+        let Hold { store, names, token, .. } = &mut self.hold;
+        let (snapshot, deadlock) = store::persist(
+            || !deadline.is_some_and(Instant::has_passed),
+            || {
+                let snapshot = store.read(names, Scope::HOLDERS)?;
+                let deadlock = kin.deadlock(&mut **store, &snapshot, *token)?;
+                Ok((snapshot, deadlock))
+            },
+        )?;
+        let owner = self.caller.claimant.process(false)?;
+        if let Some(lock) = snapshot.locks.iter().find(|lock| kin.own_script_holds(lock, owner)) {
+            report::note(format_args!("this call's own script holds {}; waiting for it to unlock", lock.name));
+        }
+        Ok(deadlock.as_ref().map(nested))
+    }
+
+    /// Until the store must be looked at again.
+    fn sleep(&mut self, obstacle: &Obstacle) -> Result<()> {
+        let (name, blockers, ends) = match obstacle {
+            Obstacle::Queue(name, blockers) => (name.clone(), &blockers[..], self.deadline),
+            Obstacle::File(name) => (name.clone(), &[][..], self.deadline),
+            Obstacle::Settling(left) => (self.hold.names[0].clone(), &[][..], Some(Instant::now() + *left)),
+        };
+        match obstacle {
+            Obstacle::File(_) => self.hold.flocks.await_busy()?,
+            // A look that failed late may have taken them.
+            _ => self.hold.flocks.release(&self.hold.names),
+        }
+        loop {
+            if self.progress.due().is_some_and(Instant::has_passed) {
+                let standing = Standing { settling: matches!(obstacle, Obstacle::Settling(_)), ..self.standing(&name) };
+                self.progress.show(&standing);
+                // That read may have hidden a change from the store's next wait.
+                return Ok(());
+            }
+            let Hold { store, flocks, .. } = &mut self.hold;
+            let fds: Vec<BorrowedFd> = flocks.awaited().into_iter().chain(self.caller.claimant.departure()).collect();
+            let until = earliest([ends, store.lease().map(|lease| lease.due())]);
+            let changed = match store.wait(Watch::Others(&name, blockers), &fds, earliest([until, self.progress.due()]))
+            {
+                Err(error) if error.is::<store::Outage>() => {
+                    poll::wait(&fds, Some(Instant::now() + Duration::from_millis(50))).map(|_| true)?
+                }
+                changed => changed?,
+            };
+            if changed || fds.iter().any(poll::is_ready) || ends.is_some_and(Instant::has_passed) {
+                return Ok(());
+            }
+            if until.is_some_and(Instant::has_passed) && !store.renew().unwrap_or(false) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// For a message, so a store that fails just now only makes it vaguer.
+    fn standing(&mut self, name: &Name) -> Standing {
+        let snapshot = self.hold.store.read(std::slice::from_ref(name), Scope::Front(SHOWN_PLACES)).ok();
+        let found = snapshot.and_then(|mut snapshot| Some((snapshot.locks.pop()?, snapshot.now)));
+        let foreign = found.as_ref().is_some_and(|(lock, _)| foreign_holder(lock));
+        Standing { name: name.clone(), token: self.hold.token, found, foreign, settling: false }
+    }
+
+    fn explain_lock_out(&mut self, name: &Name) -> String {
+        let standing = self.standing(name);
+        let (kin, owner) = (Kin::default(), self.caller.claimant.process(false).ok().flatten());
+        let lock = standing.found.as_ref().map(|(lock, _)| lock);
+        match self.caller.request.wait.filter(|wait| !wait.is_zero()) {
+            Some(wait) => format!("gave up after --wait {}: {standing}", duration::show(wait)),
+            None if lock.is_some_and(|lock| lock.holders().any(|holder| kin.enclosing_run(holder).is_some())) => {
+                nested(name)
+            }
+            None if lock.is_some_and(|lock| kin.own_script_holds(lock, owner)) => {
+                format!("{standing}; that is this call's own script, so unlock first (--wait would queue behind it)")
+            }
+            None => format!("{standing}; --wait would queue for it"),
+        }
+    }
+}
+
+fn nested(name: &Name) -> String {
+    format!(
+        "this nested call could go only after the enclosing mutex run that holds {name} has ended, so waiting would \
+         deadlock; use --reentrant to run under that hold, or --background to run after it"
+    )
+}

@@ -1,0 +1,171 @@
+//! Changing a hold from another process: finding it, rewriting it, and seeing it end.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::unistd::geteuid;
+
+use super::kin::Kin;
+use crate::name::{MAX_NAMES, Name};
+use crate::report::holder::Holder;
+use crate::store::address::Address;
+use crate::store::entry::{Care, Entry, Stamp, Token};
+use crate::store::{self, Lock, Scope, Snapshot, Store, Watch};
+use crate::sys::clock::Instant;
+use crate::{exit::Exit, owner};
+
+/// Which holds a caller means.
+pub struct Selection {
+    pub address: Address,
+    /// Empty for all that the token, or the caller, has.
+    pub names: Vec<Name>,
+    pub token: Option<Token>,
+}
+
+#[derive(Clone)]
+pub struct Target {
+    pub name: Name,
+    pub entry: Entry,
+}
+
+pub struct Amender<'a> {
+    selection: &'a Selection,
+    store: Box<dyn Store>,
+    scope: Scope,
+    pub seen: Snapshot,
+}
+
+const NO_OWNER_HINT: &str = "a lock ends with the script that took it, so one that must outlive a CI step or a \
+                             subshell needs --detach --ttl D, and then unlock --token";
+
+impl<'a> Amender<'a> {
+    pub fn open(selection: &'a Selection) -> Result<Self> {
+        let mut store = store::open(&selection.address, Token::new_v4())?;
+        // A token may be a waiter's.
+        let waiters = if selection.token.is_some() { usize::MAX } else { 0 };
+        let seen = store::retry(|| match &selection.names[..] {
+            [] => store.list(waiters),
+            names => store.read(names, Scope::Front(waiters)),
+        })?;
+        Ok(Self { selection, store, scope: Scope::Front(waiters), seen })
+    }
+
+    fn targets(&self, mut wanted: impl FnMut(&Lock, &Entry) -> bool) -> Vec<Target> {
+        let all = self.seen.locks.iter().flat_map(|lock| lock.queue().map(move |entry| (lock, entry)));
+        all.filter(|(lock, entry)| wanted(lock, entry))
+            .map(|(lock, entry)| Target { name: lock.name.clone(), entry: entry.clone() })
+            .collect()
+    }
+
+    /// Every holder, or only the token's entries.
+    pub fn anyones(&self) -> Result<Vec<Target>> {
+        let targets =
+            self.targets(|_, entry| self.selection.token.map_or(entry.grant.is_some(), |token| token == entry.token));
+        let user = geteuid();
+        let is_barred = |target: &&Target| {
+            !self.selection.address.is_remote() && !user.is_root() && target.entry.who.uid != user.as_raw()
+        };
+        match targets.iter().find(is_barred) {
+            Some(Target { name, entry }) => Err(Exit::NOT_HOLDER.because(format!(
+                "{name} is held by {}; only that user or root may use --token or --force on it",
+                Holder::new(entry, self.seen.now)
+            ))),
+            None => Ok(targets),
+        }
+    }
+
+    /// The token's entries, or else the owner's, or else the enclosing run's. None that is done.
+    pub fn callers(&self) -> Result<Vec<Target>> {
+        if self.selection.token.is_some() {
+            return Ok(self.anyones()?.into_iter().filter(|target| !target.entry.is_done()).collect());
+        }
+        let (kin, reach) = (Kin::default(), owner::reach());
+        let rank = |entry: &Entry| match kin.script_above(entry).filter(|&distance| distance <= reach) {
+            Some(distance) => Some((0, distance)),
+            None => Some((1, kin.enclosing_run(entry)?)),
+        };
+        let best = |lock: &Lock| lock.holders().filter_map(rank).min();
+        let overall = self.seen.locks.iter().filter_map(best).min().filter(|_| self.selection.names.is_empty());
+        Ok(self.targets(|lock, entry| rank(entry).is_some_and(|rank| Some(rank) == overall.or_else(|| best(lock)))))
+    }
+
+    /// All the entries of the holds that these belong to.
+    pub fn whole(&mut self, part: &[Target]) -> Result<Vec<Target>> {
+        self.seen = store::retry(|| self.store.list(0))?;
+        Ok(self.targets(|_, entry| !entry.is_done() && part.iter().any(|target| target.entry.token == entry.token)))
+    }
+
+    /// Fails, with the reason, unless `found` has something for each name asked for.
+    pub fn insist(&self, found: &[Target]) -> Result<()> {
+        let is_missing = |lock: &&Lock| {
+            self.selection.names.contains(&lock.name) && !found.iter().any(|target| target.name == lock.name)
+        };
+        let reason = match (self.seen.locks.iter().find(is_missing), self.selection.token) {
+            (None, _) if !found.is_empty() => return Ok(()),
+            (None, Some(token)) => format!(
+                "nothing is held with the token {token} in {}; the hold was released or its --ttl ran out, or it is in another store",
+                self.selection.address
+            ),
+            (None, None) => format!("this script holds no lock; {NO_OWNER_HINT}"),
+            (Some(lock), token) => {
+                match (lock.holders().next().map(|holder| Holder::new(holder, self.seen.now)), token) {
+                    (Some(holder), Some(_)) => {
+                        format!("{} is not held with that token, whose hold is over; it is held by {holder}", lock.name)
+                    }
+                    (Some(holder), None) => format!(
+                        "{} is held by {holder}, not by this script; give that hold's --token, or end it with unlock --force",
+                        lock.name
+                    ),
+                    (None, Some(_)) => {
+                        format!("{} is not held; that token's hold was released, or its --ttl ran out", lock.name)
+                    }
+                    (None, None) => {
+                        format!("{} is not held; its --ttl ran out, or its owner ended: {NO_OWNER_HINT}", lock.name)
+                    }
+                }
+            }
+        };
+        Err(Exit::NOT_HOLDER.because(reason))
+    }
+
+    /// Applies `edit` to each target as it stands now. Returns those that it took, as they were first seen.
+    pub fn rewrite(&mut self, targets: &[Target], edit: impl Fn(&mut Entry, Stamp) -> bool) -> Result<Vec<Target>> {
+        let mut names: Vec<_> = targets.iter().map(|target| target.name.clone()).collect();
+        names.dedup();
+        let mut taken = vec![false; targets.len()];
+        for names in names.chunks(MAX_NAMES) {
+            store::retry(|| {
+                self.store.change(names, self.scope, |snapshot, commit| {
+                    for (target, taken) in targets.iter().zip(&mut taken) {
+                        let lock = snapshot.locks.iter().find(|lock| lock.name == target.name);
+                        if let Some(mut entry) = lock.and_then(|lock| lock.find(target.entry.token)).cloned()
+                            && edit(&mut entry, snapshot.now)
+                        {
+                            commit.entries.push((target.name.clone(), entry));
+                            // Stays true on a retry, which may meet this very change.
+                            *taken = true;
+                        }
+                    }
+                    Ok(())
+                })
+            })?;
+        }
+        Ok(targets.iter().zip(taken).filter(|(_, taken)| *taken).map(|(target, _)| target.clone()).collect())
+    }
+
+    /// Waits until the target is out of everyone's way. Returns it if it is not by the deadline.
+    pub fn await_end(&mut self, target: &Target, limit: Duration) -> Result<Option<Entry>> {
+        let deadline = Instant::now() + limit;
+        let Target { name, entry } = target;
+        loop {
+            let snapshot = store::retry(|| self.store.read(std::slice::from_ref(name), Scope::HOLDERS))?;
+            // An attendant that was told to leave still has the path's flock.
+            let in_the_way = |left: &&Entry| left.counts() || name.as_path().is_some();
+            let Some(left) = snapshot.locks[0].find(entry.token).filter(in_the_way) else { return Ok(None) };
+            if deadline.has_passed() || left.care == Care::Orphaned {
+                return Ok(Some(left.clone()));
+            }
+            store::retry(|| self.store.wait(Watch::Others(name, std::slice::from_ref(left)), &[], Some(deadline)))?;
+        }
+    }
+}

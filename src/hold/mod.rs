@@ -1,0 +1,165 @@
+//! Taking, keeping and giving up locks: once, for `run` and `lock` and every store.
+
+mod acquire;
+pub mod amend;
+mod flocks;
+pub mod guard;
+mod keep;
+pub mod kin;
+mod turn;
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::name::{self, Name};
+use crate::queue::Mode;
+use crate::report;
+use crate::store::address::Address;
+use crate::store::entry::{Entry, Kind, Term, Token};
+use crate::store::ledger::Revision;
+use crate::store::{self, Scope, Store};
+use crate::sys::clock::Instant;
+use crate::sys::process::ProcessId;
+use flocks::Flocks;
+use guard::{Guard, Ward};
+
+pub use acquire::{Granted, Refusal, acquire};
+pub use flocks::foreign_holder;
+pub use keep::{Ending, Subject};
+pub use turn::conflict;
+
+/// What a caller asks for.
+pub struct Request {
+    pub address: Address,
+    pub names: Vec<Name>,
+    pub mode: Mode,
+    /// `None` is forever.
+    pub wait: Option<Duration>,
+    pub ttl: Option<Duration>,
+    pub min_hold: Option<Duration>,
+    pub max_queue: Option<usize>,
+    pub if_revision: Option<Revision>,
+    pub note: Option<String>,
+}
+
+/// Whom a hold is for.
+pub trait Claimant {
+    fn kind(&self) -> Kind;
+
+    fn program(&self) -> String;
+
+    /// The job or the owner. A job has no process until it is about to be granted.
+    fn process(&mut self, granting: bool) -> Result<Option<ProcessId>>;
+
+    /// Ready once there is nobody left to wait for.
+    fn departure(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// Told when it has a place in the queue. Returns whether its caller waits with it.
+    fn queued(&mut self) -> bool {
+        true
+    }
+}
+
+/// A `--ttl`, and when it ends on this machine's clock.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Timer {
+    term: Term,
+    ends: Instant,
+}
+
+impl Timer {
+    /// Counts from now rather than to `term.ends`, which another host's clock may have set.
+    fn start(term: Term) -> Self {
+        Self { term, ends: Instant::now() + term.ttl }
+    }
+}
+
+/// One caller's entries, from joining the queues to leaving them. Dropping it leaves.
+pub struct Hold {
+    pub token: Token,
+    address: Address,
+    names: Vec<Name>,
+    store: Box<dyn Store>,
+    flocks: Flocks,
+    timer: Option<Timer>,
+    guard: Option<Guard>,
+}
+
+impl Hold {
+    /// With no entries yet.
+    pub fn new(address: &Address, names: &[Name], token: Token) -> Result<Self> {
+        let store = store::open(address, token)?;
+        Ok(Self {
+            token,
+            address: address.clone(),
+            names: names.to_vec(),
+            store,
+            flocks: Flocks::default(),
+            timer: None,
+            guard: None,
+        })
+    }
+
+    /// Sets a `--ttl` that no store knows of, for a job under someone else's hold.
+    pub fn limit(&mut self, ttl: Duration) {
+        self.timer = Some(Timer::start(Term::starting(store::entry::Stamp(0), ttl)));
+    }
+
+    /// Has a second process take over if this one is killed.
+    pub fn guard(&mut self, ward: Ward) -> Result<()> {
+        self.guard = if self.names.is_empty() { None } else { Some(Guard::post(self, ward)?) };
+        Ok(())
+    }
+
+    /// Call before a fork, whose child then carries on with this hold.
+    pub fn rest(&mut self) {
+        self.guard = None;
+        self.store.rest();
+    }
+
+    /// Gives up a hold that nobody has used, `--detach` and `--min-hold` included.
+    pub fn cancel(mut self) -> Result<()> {
+        self.store.change(&self.names, Scope::Own, |snapshot, commit| {
+            let own = snapshot.locks.iter().filter_map(|lock| Some((&lock.name, lock.find(self.token)?)));
+            commit
+                .entries
+                .extend(own.map(|(name, entry)| (name.clone(), Entry { stays_until: None, ..entry.clone() })));
+            Ok(())
+        })
+    }
+
+    /// Leaves, trying again through an outage. Whatever is left ends by itself.
+    pub fn release(mut self) {
+        let names = std::mem::take(&mut self.names);
+        if let Err(error) = self.leave(&names) {
+            report::say(format_args!("{error:#}; the hold on {} ends without this process", name::list(&names)));
+        }
+    }
+
+    fn leave(&mut self, names: &[Name]) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        // The next in line must find the files unlocked.
+        self.flocks.release(names);
+        let lease = self.store.lease();
+        let mut attempt = || self.store.leave(names);
+        if lease.is_some_and(|lease| lease.doubtful().has_passed()) { attempt() } else { store::retry(attempt) }?;
+        report::step(format_args!("released {}", name::list(names)));
+        Ok(())
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.flocks.release(&self.names);
+        if !self.names.is_empty() {
+            let _ = self.store.leave(&self.names);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Just enough shell grammar to tell whether a line is one simple command.
+
+use std::iter::Peekable;
+use std::str::Chars;
+
+/// The command word, if the line runs that one command and nothing else.
+pub fn only_command(line: &str) -> Option<String> {
+    let mut rest = line.chars().peekable();
+    let (mut command, mut ended, mut redirecting) = (None, false, false);
+    while let Some(&next) = rest.peek() {
+        match next {
+            ' ' | '\t' => _ = rest.next(),
+            '#' => _ = rest.find(|&c| c == '\n'),
+            ';' | '\n' => {
+                rest.next();
+                ended = command.is_some();
+            }
+            _ if ended => return None,
+            '<' | '>' | '&' => {
+                let operator: String = std::iter::from_fn(|| rest.next_if(|c| "<>&|".contains(*c))).collect();
+                redirecting = operator.contains(['<', '>']).then_some(true)?;
+            }
+            '|' | '(' | ')' => return None,
+            _ => {
+                let word = word(&mut rest)?;
+                let is_descriptor = matches!(rest.peek(), Some('<' | '>')) && word.chars().all(|c| c.is_ascii_digit());
+                let is_assignment = word.split_once('=').is_some_and(|(name, _)| !name.contains('/'));
+                let is_prefix = ["", "!", "command", "exec"].contains(&word.as_str());
+                if !(std::mem::take(&mut redirecting) || is_descriptor || is_assignment || is_prefix) {
+                    command.get_or_insert(word);
+                }
+            }
+        }
+    }
+    command
+}
+
+/// One word without its quotes. `None` if it is unfinished, or takes a lock in a substitution.
+fn word(rest: &mut Peekable<Chars>) -> Option<String> {
+    let (mut word, mut quote) = (String::new(), None);
+    while let Some(next) = rest.next_if(|&c| quote.is_some() || !" \t\n;<>&|()".contains(c)) {
+        match (next, quote) {
+            (_, Some(open)) if next == open => quote = None,
+            (_, Some('\'')) => word.push(next),
+            ('\'' | '"', None) => quote = Some(next),
+            ('\\', _) => word.extend(rest.next().filter(|&c| c != '\n')),
+            ('`', _) => substitute(rest, &mut word, '`')?,
+            ('$', _) if rest.next_if_eq(&'(').is_some() => substitute(rest, &mut word, ')')?,
+            _ => word.push(next),
+        }
+    }
+    quote.is_none().then_some(word)
+}
+
+fn substitute(rest: &mut Peekable<Chars>, word: &mut String, close: char) -> Option<()> {
+    let mut depth = 1;
+    let inner: String = rest
+        .take_while(|&c| {
+            depth += i32::from(c == '(' && close == ')') - i32::from(c == close);
+            depth > 0
+        })
+        .collect();
+    word.push('$');
+    (depth == 0 && !inner.split_whitespace().any(|word| word == "lock")).then_some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_simple_command_is_told_from_a_script() {
+        let single = [
+            "mutex lock a",
+            "\n mutex lock 'a;b' --note \"x | y\" >/dev/null 2>&1 ;\n",
+            "2>err A=1 B='x y' exec mutex lock a\\;b # then; more",
+            "\"mutex\" lock \\\n \"$(basename $(pwd))\" `date` &>log",
+        ];
+        for line in single {
+            assert_eq!(only_command(line).as_deref(), Some("mutex"), "{line}");
+        }
+        let scripts = [
+            "",
+            "a; b",
+            "a\nb",
+            "a && b",
+            "a | b",
+            "a &",
+            "(a)",
+            "t=$(mutex lock a)",
+            "use \"$(mutex lock a)\"",
+            "a 'b",
+        ];
+        for line in scripts {
+            assert_eq!(only_command(line), None, "{line}");
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! The local store: a directory of bucket files, with a FIFO for each entry.
+
+mod bucket;
+mod directory;
+mod life;
+mod page;
+mod view;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
+
+use super::address::Place;
+use super::entry::{Stamp, Token};
+use super::{Commit, Decide, Lease, Lock, Scope, Snapshot, Store, Watch};
+use crate::name::Name;
+use crate::sys::clock::{Instant, earliest};
+use crate::sys::process::Here;
+use crate::sys::signal::Masked;
+use crate::sys::{lock, poll};
+use bucket::{Access, Bucket, BucketId, PageId};
+use directory::Directory;
+use view::{Located, View};
+
+#[cfg(test)]
+pub(super) use page::Record;
+
+/// One of the caller's entries.
+struct Own {
+    fifo: File,
+    /// Records never move, so this saves a search.
+    page: Option<PageId>,
+}
+
+pub struct FileStore {
+    place: Place,
+    token: Token,
+    directory: Option<Directory>,
+    own: BTreeMap<Name, Own>,
+    resumes_on_ring: bool,
+}
+
+impl FileStore {
+    pub fn new(place: Place, token: Token) -> Result<Self> {
+        Here::get()?;
+        Ok(Self { place, token, directory: None, own: BTreeMap::new(), resumes_on_ring: false })
+    }
+
+    /// Runs `work` with the buckets locked. Reading creates nothing, and sees a missing store as empty.
+    fn enter<T>(&mut self, ids: Vec<BucketId>, access: Access, work: impl FnOnce(Session) -> Result<T>) -> Result<T> {
+        let entered = (|| {
+            if self.directory.is_none() {
+                self.directory = Directory::open(&self.place, access)?;
+            }
+            // Suspended in here, this process would hold up everyone else.
+            let _unstoppable = Masked::block(Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU)?;
+            let mut buckets = BTreeMap::new();
+            if let Some(directory) = &self.directory {
+                // One order for all callers, so that none waits for another in a circle.
+                for id in std::collections::BTreeSet::from_iter(ids) {
+                    buckets.insert(id, Bucket::open(directory, id, access)?);
+                }
+            }
+            work(Session { buckets, token: self.token, own: &mut self.own, now: now() })
+        })();
+        entered.with_context(|| format!("cannot use the store {}", self.place.path))
+    }
+}
+
+fn now() -> Stamp {
+    Stamp(0) + Instant::now().since_boot()
+}
+
+fn buckets_of(names: &[Name]) -> Vec<BucketId> {
+    names.iter().map(BucketId::of).collect()
+}
+
+/// The store while some of its buckets are locked.
+struct Session<'a> {
+    buckets: BTreeMap<BucketId, Bucket<'a>>,
+    token: Token,
+    own: &'a mut BTreeMap<Name, Own>,
+    now: Stamp,
+}
+
+/// The page that each entry of a snapshot was found on.
+type Pages = BTreeMap<(u64, Token), PageId>;
+
+impl<'a> Session<'a> {
+    fn view<'b>(&'b mut self, name: &'b Name) -> Option<View<'b, 'a>> {
+        let own = (self.token, self.own.get(name).map(|own| own.page));
+        Some(View::new(self.buckets.get_mut(&BucketId::of(name))?, name, own, self.now))
+    }
+
+    fn snapshot(&mut self, names: &[Name], scope: Scope) -> Result<(Snapshot, Pages)> {
+        let mut pages = Pages::new();
+        let mut describe = |name| -> Result<Lock> {
+            let Some(mut view) = self.view(name) else {
+                return Ok(super::ledger::Ledger::default().describe(name, Vec::new(), Stamp::wall_clock()));
+            };
+            let found = view.select(scope)?;
+            pages.extend(found.iter().map(|it| ((name.hash(), it.entry.token), it.page)));
+            let entries = found.into_iter().map(|it| it.entry).collect();
+            Ok(view.bucket.ledger()?.describe(name, entries, Stamp::wall_clock()))
+        };
+        let locks = names.iter().map(&mut describe).collect::<Result<_>>()?;
+        Ok((Snapshot { locks, now: self.now, settling: None }, pages))
+    }
+
+    /// A grant first takes its marks, which is the last thing that can refuse it.
+    fn claim(&mut self, snapshot: &Snapshot, commit: &Commit) -> Result<()> {
+        let mut granted = snapshot.locks.iter().filter_map(|lock| {
+            let (_, entry) =
+                commit.entries.iter().find(|(name, entry)| *name == lock.name && entry.token == self.token)?;
+            let is_new = lock.find(self.token).is_none_or(|before| before.grant.is_none());
+            Some((lock, entry.slot().filter(|_| is_new)?))
+        });
+        let claimed = granted.clone().try_for_each(|(lock, slot)| {
+            let bucket = &self.buckets[&BucketId::of(&lock.name)];
+            life::mark(bucket.directory, &lock.name, slot)?;
+            life::check_marks(bucket.directory, &lock.name, lock.entries.iter())?;
+            bucket.check_linked()
+        });
+        if claimed.is_err() {
+            granted.try_for_each(|(lock, _)| {
+                life::unmark(self.buckets[&BucketId::of(&lock.name)].directory, &lock.name)
+            })?;
+        }
+        claimed
+    }
+
+    /// Revisions go first: a crash halfway may waste one, but never gives one twice.
+    fn apply(&mut self, commit: Commit, pages: &Pages) -> Result<()> {
+        for (name, revision) in &commit.revisions {
+            self.buckets.get_mut(&BucketId::of(name)).context("no such bucket")?.record_revision(name, *revision)?;
+        }
+        for (name, entry) in commit.entries {
+            let is_own = entry.token == self.token;
+            let page = pages.get(&(name.hash(), entry.token)).copied();
+            let mut view = self.view(&name).context("no such bucket")?;
+            match page {
+                Some(page) if is_own => view.write(&Located { page, entry })?,
+                Some(page) => view.amend(&Located { page, entry })?,
+                None => {
+                    let (page, fifo) = view.join(entry)?;
+                    self.own.insert(name, Own { fifo, page: Some(page) });
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Store for FileStore {
+    fn read(&mut self, names: &[Name], scope: Scope) -> Result<Snapshot> {
+        self.enter(buckets_of(names), Access::Read, |mut session| Ok(session.snapshot(names, scope)?.0))
+    }
+
+    fn list(&mut self, waiters: usize) -> Result<Snapshot> {
+        let mut locks = Vec::new();
+        for id in BucketId::all() {
+            locks.extend(self.enter(vec![id], Access::Read, |mut session| {
+                let Some(bucket) = session.buckets.get(&id) else { return Ok(Vec::new()) };
+                let names = bucket.names()?;
+                if names.is_empty() {
+                    life::check_bucket_unmarked(bucket.directory, id)?;
+                }
+                Ok(session.snapshot(&names, Scope::Front(waiters))?.0.locks)
+            })?);
+        }
+        Ok(Snapshot { locks, now: now(), settling: None })
+    }
+
+    fn transact(&mut self, names: &[Name], scope: Scope, decide: Decide) -> Result<()> {
+        // The decision's own error is not the store's, and is passed on as it is.
+        self.enter(buckets_of(names), Access::Write, |mut session| {
+            let (snapshot, pages) = session.snapshot(names, scope)?;
+            let commit = match decide(&snapshot) {
+                Ok(commit) => commit,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
+            session.claim(&snapshot, &commit)?;
+            session.apply(commit, &pages).map(Ok)
+        })?
+    }
+
+    fn wait(&mut self, watch: Watch, fds: &[BorrowedFd], until: Option<Instant>) -> Result<bool> {
+        let (mut others, mut timer) = (Vec::new(), None);
+        match (watch, &self.directory) {
+            (Watch::Others(name, entries), Some(directory)) => {
+                for entry in entries {
+                    let Some(end) = life::end_of(directory, name, entry)? else { return Ok(true) };
+                    others.extend(end.fd);
+                    timer = earliest([timer, end.at.map(|at| Instant::now() + at.since(now()))]);
+                }
+            }
+            // A stopped holder must still hear `unlock`.
+            _ if !std::mem::replace(&mut self.resumes_on_ring, true) => {
+                self.own.values().try_for_each(|own| lock::resume_on_input(&own.fifo))?;
+            }
+            _ => {}
+        }
+        let bells = self.own.values().map(|own| own.fifo.as_fd());
+        let all: Vec<_> = bells.chain(others.iter().map(AsFd::as_fd)).chain(fds.iter().copied()).collect();
+        let ready = poll::wait(&all, earliest([timer, until]))?;
+        self.own.values().zip(&ready).filter(|(_, rung)| **rung).for_each(|(own, _)| life::silence(&own.fifo));
+        Ok(ready[..all.len() - fds.len()].contains(&true) || timer.is_some_and(Instant::has_passed))
+    }
+
+    fn leave(&mut self, names: &[Name]) -> Result<()> {
+        let names: Vec<_> = names.iter().filter(|&name| self.own.contains_key(name)).cloned().collect();
+        let removed = self.enter(buckets_of(&names), Access::Write, |mut session| {
+            names.iter().try_for_each(|name| session.view(name).map_or(Ok(()), |mut view| view.leave()))
+        });
+        // Even if that failed, closing the FIFOs ends the entries. It comes
+        // second so that whoever it wakes finds the buckets free.
+        if let Some(directory) = &self.directory {
+            for name in &names {
+                life::unmark(directory, name)?;
+                self.own.remove(name);
+                life::remove_fifo(directory, name, self.token);
+            }
+        }
+        removed
+    }
+
+    fn lifelines(&self, names: &[Name]) -> Vec<RawFd> {
+        let fifos = names.iter().filter_map(|name| self.own.get(name)).map(|own| own.fifo.as_raw_fd());
+        self.directory.iter().map(|directory| directory.as_fd().as_raw_fd()).chain(fifos).collect()
+    }
+
+    fn adopt(&mut self, names: &[Name], lifelines: Vec<OwnedFd>, _: Option<Lease>) -> Result<()> {
+        let mut lifelines = lifelines.into_iter().map(File::from);
+        self.directory = lifelines.next().map(Directory::from);
+        self.own = names.iter().cloned().zip(lifelines.map(|fifo| Own { fifo, page: None })).collect();
+        Ok(())
+    }
+}
