@@ -1,1 +1,37 @@
 //! What every kind of store promises, checked on each of them.
+
+mod background;
+mod exclusion;
+mod exit_status;
+mod job;
+mod lock;
+mod modes;
+mod names;
+mod nesting;
+mod order;
+mod output;
+mod release;
+mod revisions;
+mod signals;
+mod status;
+mod time_limits;
+
+use crate::harness::{Launch, Process, Store};
+
+/// A token that no hold has.
+const UNKNOWN_TOKEN: &str = "5d3c1c1e-7d0b-4a59-9a55-0c6f4c8f3a11";
+
+/// Adds one to the file `count`. Two at once lose an update, or fail at the `mkdir`.
+const INCREMENT: &str = "mkdir inside && read -r n <count && echo $((n + 1)) >count && rmdir inside";
+
+/// Runs the scripts all at once under `set -e`, with `count` at 0, and returns `count`.
+#[track_caller]
+fn count_with(store: &Store, scripts: impl IntoIterator<Item = String>) -> u32 {
+    std::fs::write(store.path("count"), "0\n").unwrap();
+    let start = |script| store.sh(&format!("set -e\n{script}")).start();
+    let workers: Vec<Process> = scripts.into_iter().map(start).collect();
+    for worker in workers {
+        worker.finish().exits(0);
+    }
+    store.read("count").trim().parse().unwrap()
+}
