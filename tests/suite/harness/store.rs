@@ -35,6 +35,13 @@ pub enum Kind {
     Etcd,
 }
 
+impl Kind {
+    /// How the URL of a remote store begins.
+    pub fn scheme(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
 pub struct Store {
     /// What `--store` takes.
     pub address: String,
@@ -56,15 +63,15 @@ impl Store {
     /// An empty store, or none if its server is not installed. A remote one is a prefix on
     /// a server that all tests share.
     pub fn of(kind: Kind) -> Option<Self> {
-        let (scheme, program, server) = match kind {
+        let (program, server) = match kind {
             Kind::Local => return Some(Self::local()),
-            Kind::Redis => ("redis", "redis-server", &REDIS),
-            Kind::Etcd => ("etcd", "etcd", &ETCD),
+            Kind::Redis => ("redis-server", &REDIS),
+            Kind::Etcd => ("etcd", &ETCD),
         };
         if lacks_program(program) {
             return None;
         }
-        let (lease, prefix) = (LEASE.as_secs(), fastrand::u64(..));
+        let (scheme, lease, prefix) = (kind.scheme(), LEASE.as_secs(), fastrand::u64(..));
         Some(Self::at(format!("{scheme}://{}?lease={lease}s&prefix=test{prefix}", server.lock().unwrap().address)))
     }
 

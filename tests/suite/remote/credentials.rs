@@ -1,0 +1,105 @@
+//! Passwords: where they come from, and that they go nowhere but to the server.
+
+use std::fs;
+
+use super::on_every_server;
+use super::site::{SHORT_LEASE, Site};
+use crate::harness::{Kind, Launch, Store, lacks_program, unused_address};
+
+on_every_server!(a_password_is_used_and_never_shown, a_password_is_not_shown_in_errors);
+
+/// Every spelling of the password begins with this.
+const SECRET: &str = "hunter2";
+const PASSWORD: &str = "hunter2@:/%?&";
+const ESCAPED: &str = "hunter2%40%3A%2F%25%3F%26";
+
+/// A server that admits `alice`, and only to the keys of the default prefix.
+fn guarded(kind: Kind) -> Site {
+    if kind == Kind::Redis {
+        let alice = format!("--user alice on >{PASSWORD} ~mutex:* &mutex:* +@all -config");
+        return Site::start(kind, &format!("--requirepass other {alice}"));
+    }
+    let site = Site::start(kind, "--bcrypt-cost 4");
+    for step in [
+        &format!("user add alice:{PASSWORD}"),
+        "role add locks",
+        "role grant-permission --prefix locks readwrite mutex/",
+        "user grant-role alice locks",
+        "user add root:other",
+        "auth enable",
+    ] {
+        site.server.etcdctl(step);
+    }
+    site
+}
+
+fn url(site: &Site, credentials: &str) -> String {
+    site.url().replace("://", &format!("://{credentials}@"))
+}
+
+fn a_password_is_used_and_never_shown(kind: Kind) {
+    let site = guarded(kind);
+    let store = Store::at(url(&site, &format!("alice:{ESCAPED}")));
+    let holder = store.hold("a");
+    let waiter = store.queue("a");
+    for (call, code) in [("status", 0), ("status --json", 0), ("run a -v -- true", 75), ("unlock a", 77)] {
+        store.mutex(call).run().exits(code).never_shows(SECRET);
+    }
+    let file = store.path("password");
+    fs::write(&file, format!("{PASSWORD}\n")).unwrap();
+    let bare = Store::at(url(&site, "alice"));
+    bare.mutex("status --check").env("MUTEX_PASSWORD", PASSWORD).run().exits(75);
+    bare.mutex("status --check").env("MUTEX_PASSWORD_FILE", &file).run().exits(75);
+    Store::at(format!("{}&password-file={}", bare.address, file.display())).assert_taken("a");
+    holder.release();
+    waiter.granted().release();
+    store.mutex("run a -c").arg("mutex renew --ttl 1h && mutex unlock").run().exits(0);
+
+    // No wait mends a wrong password.
+    let refused = |store: &Store| store.mutex("run a --wait forever -- echo ran").run().exits(69).prints("");
+    refused(&site.store()).says("password");
+    refused(&Store::at(url(&site, "alice:hunter2-wrong"))).says("password").never_shows(SECRET);
+}
+
+fn a_password_is_not_shown_in_errors(kind: Kind) {
+    let (scheme, address) = (kind.scheme(), unused_address());
+    for (url, code) in [
+        (format!("{scheme}://alice:{ESCAPED}@{address}"), 69),
+        (format!("{scheme}://alice:{ESCAPED}@{address}?lease=soon"), 64),
+        (format!("{scheme}://alice:{ESCAPED}@{}:port", address.ip()), 64),
+        (format!("{scheme}://{address}?password={ESCAPED}"), 64),
+        (format!("{scheme}x://alice:{ESCAPED}@{address}"), 64),
+    ] {
+        let store = Store::at(&url);
+        store.mutex("run a -v -- true").run().exits(code).never_shows(SECRET);
+        store.mutex("status --store").arg(&url).run().exits(code).never_shows(SECRET);
+        store.mutex("run --help").run().exits(0).never_shows(SECRET);
+    }
+}
+
+#[test]
+fn redis_takes_a_password_without_a_user() {
+    if lacks_program("redis-server") {
+        return;
+    }
+    let site = Site::start(Kind::Redis, &format!("--requirepass {PASSWORD}"));
+    Store::at(url(&site, &format!(":{ESCAPED}"))).assert_free("a");
+    site.store().mutex("run a -- true").env("MUTEX_PASSWORD", PASSWORD).run().exits(0);
+    site.store().mutex("status").env("MUTEX_PASSWORD_FILE", "missing").run().says("missing");
+}
+
+#[test]
+fn a_restart_of_etcd_that_ends_every_session_disturbs_nothing() {
+    if lacks_program("etcd") {
+        return;
+    }
+    let mut site = guarded(Kind::Etcd);
+    let store = Store::at(url(&site, &format!("alice:{ESCAPED}")).replace(&format!("={SHORT_LEASE}s"), "=30s"));
+    let holder = store.hold("a");
+    let waiter = store.queue("a");
+    site.server.kill();
+    site.server.start();
+    store.assert_entries("a", 1, 1);
+    holder.release();
+    waiter.granted().release();
+}

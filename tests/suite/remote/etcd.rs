@@ -1,0 +1,126 @@
+//! etcd as a cluster, and with its history compacted.
+
+use std::net::{SocketAddr, TcpListener};
+
+use serde_json::Value;
+
+use super::proxy::{Link, Proxy};
+use super::site::Site;
+use crate::harness::{Kind, Launch, Server, Signal, Store, lacks_program, unused_address};
+
+fn etcd() -> Option<Site> {
+    (!lacks_program("etcd")).then(|| Site::start(Kind::Etcd, ""))
+}
+
+fn status(member: &Server) -> Value {
+    serde_json::from_str::<Value>(&member.etcdctl("endpoint status --write-out json")).unwrap()[0]["Status"].take()
+}
+
+/// Three members, with the leader first.
+fn cluster() -> Option<[Server; 3]> {
+    if lacks_program("etcd") {
+        return None;
+    }
+    let peers = [(); 3].map(|()| format!("http://{}", unused_address()));
+    let all = format!("m0={},m1={},m2={}", peers[0], peers[1], peers[2]);
+    let mut members = [0, 1, 2].map(|n| {
+        let peer = &peers[n];
+        let options = format!(
+            "--name m{n} --initial-cluster {all} --listen-peer-urls {peer} --initial-advertise-peer-urls {peer}"
+        );
+        Server::etcd(unused_address(), &options)
+    });
+    members.iter_mut().for_each(Server::spawn);
+    members.iter_mut().for_each(Server::wait_until_ready);
+    members.sort_by_cached_key(|member| {
+        let status = status(member);
+        status["leader"] != status["header"]["member_id"]
+    });
+    Some(members)
+}
+
+/// With the default lease, which leaves time for an election.
+fn store_at(endpoints: impl IntoIterator<Item = SocketAddr>) -> Store {
+    let endpoints: Vec<_> = endpoints.into_iter().map(|address| address.to_string()).collect();
+    Store::at(format!("etcd://{}", endpoints.join(",")))
+}
+
+#[test]
+fn endpoints_that_refuse_or_never_answer_are_skipped() {
+    let Some(site) = etcd() else { return };
+    let silent = TcpListener::bind(unused_address()).unwrap();
+    let _holder = store_at([unused_address(), site.server.address]).hold("b");
+    let store = store_at([silent.local_addr().unwrap(), unused_address(), site.server.address]);
+    store.assert_free("a");
+    store.assert_taken("b");
+}
+
+fn assert_carries_on_after(fault: impl Fn(&mut Server)) {
+    let Some(mut members) = cluster() else { return };
+    let store = store_at(members.iter().map(|member| member.address));
+    let holder = store.hold("a");
+    let waiter = store.queue("a");
+    fault(&mut members[0]);
+    store_at([members[1].address]).assert_taken("a --wait 11");
+    holder.release();
+    waiter.granted().release();
+}
+
+#[test]
+fn the_job_carries_on_when_the_leader_is_killed() {
+    assert_carries_on_after(Server::kill);
+}
+
+#[test]
+fn the_job_carries_on_when_the_leader_freezes() {
+    assert_carries_on_after(|leader| leader.signal(Signal::SIGSTOP));
+}
+
+#[test]
+fn a_member_without_a_quorum_grants_and_renews_nothing() {
+    let Some(mut members) = cluster() else { return };
+    let store = Store::at(format!("etcd://{}?lease=3s", members[0].address));
+    let holder = store.hold("a");
+    members[1..].iter_mut().for_each(Server::kill);
+    store.mutex("run b -- echo ran").run().exits(69).prints("");
+    holder.mutex.finish().exits(76);
+    members[1].start();
+    store.assert_free("a --wait forever");
+}
+
+#[test]
+fn a_compacted_watch_misses_neither_a_release_nor_a_force() {
+    let Some(site) = etcd() else { return };
+    let store = store_at([site.server.address]);
+    let (proxy, host) = Proxy::before(&store);
+    let (released, kept, forced) = (store.hold("a"), store.hold("b"), host.hold("c"));
+    let (next, patient) = (host.queue("a"), host.queue("b"));
+
+    proxy.set(Link::Broken);
+    released.release();
+    let force = store.mutex("unlock --force c").start();
+    for _ in 0..3 {
+        site.server.etcdctl("put unrelated value");
+    }
+    site.server.etcdctl(&format!("compact --physical {}", status(&site.server)["header"]["revision"]));
+    proxy.set(Link::Up);
+
+    next.granted().release();
+    force.finish().exits(0);
+    forced.mutex.finish().exits(76);
+    store.assert_entries("b", 1, 1);
+    kept.release();
+    patient.granted().release();
+}
+
+#[test]
+fn a_revoked_lease_stops_the_job() {
+    let Some(site) = etcd() else { return };
+    let store = site.store();
+    let holder = store.hold("a");
+    for lease in site.server.etcdctl("lease list").lines().skip(1) {
+        site.server.etcdctl(&format!("lease revoke {lease}"));
+    }
+    holder.mutex.finish().exits(76);
+    store.assert_free("a");
+}

@@ -1,0 +1,127 @@
+//! A network between one host and the server, which the test can break.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
+
+use crate::harness::{Store, unused_address};
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Link {
+    #[default]
+    Up,
+    /// Connections are closed, old and new.
+    Broken,
+    /// Connections stay open, and nothing moves until the link changes.
+    Stalled,
+}
+
+#[derive(Default)]
+struct State {
+    link: Link,
+    /// How many more replies pass before one is lost, with its connection.
+    replies_before_loss: Option<usize>,
+    clients: Vec<TcpStream>,
+    closed: bool,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+pub struct Proxy {
+    address: SocketAddr,
+    shared: Arc<Shared>,
+}
+
+impl Proxy {
+    /// A proxy, and the same locks as `store` seen through it.
+    pub fn before(store: &Store) -> (Self, Store) {
+        let server = store.address.split(['/', '?']).nth(2).unwrap();
+        let proxy = Self::to(server.parse().unwrap());
+        let store = Store::at(store.address.replace(server, &proxy.address.to_string()));
+        (proxy, store)
+    }
+
+    fn to(server: SocketAddr) -> Self {
+        let address = unused_address();
+        let listener = TcpListener::bind(address).unwrap();
+        let proxy = Self { address, shared: Arc::default() };
+        let shared = Arc::clone(&proxy.shared);
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let mut state = shared.state.lock().unwrap();
+                if state.closed {
+                    return;
+                }
+                let Ok(server) = TcpStream::connect(server) else { continue };
+                state.clients.push(client.try_clone().unwrap());
+                for (from, to, replies) in [(&client, &server, false), (&server, &client, true)] {
+                    let (from, to, shared) = (from.try_clone().unwrap(), to.try_clone().unwrap(), Arc::clone(&shared));
+                    thread::spawn(move || shared.carry(from, to, replies));
+                }
+            }
+        });
+        proxy
+    }
+
+    pub fn set(&self, link: Link) {
+        let mut state = self.shared.state.lock().unwrap();
+        state.link = link;
+        if link == Link::Broken {
+            for client in state.clients.drain(..) {
+                let _ = client.shutdown(Shutdown::Both);
+            }
+        }
+        self.shared.changed.notify_all();
+    }
+
+    /// Runs `attempt` with its first reply lost, then with its second, and so on to its last.
+    /// The server has acted on the request by then, and the client cannot know.
+    pub fn lose_each_reply(&self, mut attempt: impl FnMut()) {
+        for passed in 0.. {
+            self.shared.state.lock().unwrap().replies_before_loss = Some(passed);
+            attempt();
+            if self.shared.state.lock().unwrap().replies_before_loss.take().is_some() {
+                assert!(passed > 0, "the attempt never used the proxy");
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.set(Link::Broken);
+        self.shared.state.lock().unwrap().closed = true;
+        // Wakes the thread that accepts.
+        let _ = TcpStream::connect(self.address);
+    }
+}
+
+impl Shared {
+    fn carry(&self, mut from: TcpStream, mut to: TcpStream, replies: bool) {
+        let _ = to.set_nodelay(true);
+        let mut buffer = [0; 1 << 16];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            if !self.lets_pass(replies) || to.write_all(&buffer[..length]).is_err() {
+                break;
+            }
+        }
+        let _ = from.shutdown(Shutdown::Both);
+        let _ = to.shutdown(Shutdown::Both);
+    }
+
+    fn lets_pass(&self, reply: bool) -> bool {
+        let state = self.state.lock().unwrap();
+        let mut state = self.changed.wait_while(state, |state| state.link == Link::Stalled).unwrap();
+        if let Some(left) = state.replies_before_loss.filter(|_| reply) {
+            state.replies_before_loss = left.checked_sub(1);
+            return left > 0;
+        }
+        state.link == Link::Up
+    }
+}

@@ -1,0 +1,45 @@
+//! A server that one test has to itself, to configure, inspect or break.
+
+use crate::harness::{Kind, Server, Store, unused_address};
+
+/// In seconds. A new Redis makes its first caller wait for as long.
+pub const SHORT_LEASE: u64 = 3;
+
+pub struct Site {
+    pub kind: Kind,
+    pub server: Server,
+}
+
+impl Site {
+    pub fn start(kind: Kind, options: &str) -> Self {
+        let server = if kind == Kind::Redis { Server::redis } else { Server::etcd };
+        Self { kind, server: server(unused_address(), options).started() }
+    }
+
+    /// With the short lease.
+    pub fn url(&self) -> String {
+        format!("{}://{}?lease={SHORT_LEASE}s", self.kind.scheme(), self.server.address)
+    }
+
+    pub fn store(&self) -> Store {
+        Store::at(self.url())
+    }
+
+    /// Every key on the server.
+    pub fn keys(&self) -> Vec<String> {
+        let listing = match self.kind {
+            Kind::Redis => self.server.redis_cli("keys *"),
+            _ => self.server.etcdctl("get --keys-only --from-key !"),
+        };
+        listing.lines().filter(|key| !key.is_empty()).map(String::from).collect()
+    }
+
+    /// Ends the server, and starts it again with no data.
+    pub fn restart_empty(&mut self) {
+        self.server.kill();
+        if self.kind == Kind::Etcd {
+            std::fs::remove_dir_all(self.server.dir().join("data")).unwrap();
+        }
+        self.server.start();
+    }
+}

@@ -1,0 +1,57 @@
+//! What stays on a server, and whose it is.
+
+use super::on_every_server;
+use super::site::Site;
+use crate::harness::{Kind, Launch, Store, eventually};
+
+on_every_server!(nothing_but_revisions_is_left_after_release, prefixes_keep_stores_apart, a_path_is_a_usage_error);
+
+fn nothing_but_revisions_is_left_after_release(kind: Kind) {
+    let site = Site::start(kind, "");
+    let store = site.store();
+    store.assert_free("a b c");
+    let revisions = site.keys();
+    assert!(revisions.iter().all(|key| key.starts_with("mutex")), "{revisions:?}");
+
+    let holder = store.hold("a b");
+    store.assert_taken("a");
+    store.queue("a").give_up();
+    let waiter = store.queue("a --shared");
+    holder.release();
+    waiter.granted().release();
+    store.sh("mutex lock a && mutex unlock a").run().exits(0);
+    store.mutex("unlock --token").arg(store.detach("b")).run().exits(0);
+    store.detach("c");
+    store.mutex("unlock --force c").run().exits(0);
+    eventually("only revisions are left", || site.keys().len() == revisions.len());
+    assert!(store.processes().is_empty());
+
+    // What ends with nobody there to remove it must go when other names are used.
+    store.detach("a --ttl 0.1");
+    store.assert_free("b --min-hold 0.5");
+    let _crashed = (store.hold("c"), store.queue("c"));
+    store.kill_processes();
+    eventually("only revisions are left", || {
+        store.assert_free("other --shared");
+        site.keys().len() == revisions.len()
+    });
+    if kind == Kind::Etcd {
+        eventually("no lease is left", || site.server.etcdctl("lease list").contains("found 0"));
+    }
+}
+
+fn prefixes_keep_stores_apart(kind: Kind) {
+    let store = Store::of(kind).unwrap();
+    let _holder = store.hold("a");
+    for longer in ["x", "-staging"] {
+        let other = Store::at(format!("{}{longer}", store.address));
+        let _other_holder = other.hold("a b");
+        assert_eq!(store.status("")["locks"].as_array().unwrap().len(), 1);
+    }
+}
+
+fn a_path_is_a_usage_error(kind: Kind) {
+    let store = Store::of(kind).unwrap();
+    store.mutex("run ./file -- echo ran").run().exits(64).prints("").says("path");
+    assert!(!store.path("file").exists());
+}
