@@ -31,11 +31,17 @@ pub fn parse(text: &str) -> Result<Option<Duration>> {
         Ok(seconds) if clean.chars().all(numeric) => {
             Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
         }
+        // humantime panics at the very top of its range.
+        _ if clean.len() > 64
+            || clean.split(|c| !numeric(c)).any(|number| number.parse().is_ok_and(|n: f64| n > 1e10)) =>
+        {
+            Some(Duration::MAX)
+        }
         _ => humantime::parse_duration(&clean).ok(),
     };
     let duration = duration
         .ok_or_else(|| anyhow!("'{typed}' is not a duration; write it like 30, 0.5, 90s, 5m, 1h30m or forever"))?;
-    ensure!(duration <= LONGEST, "'{typed}' is over 100 years; write forever");
+    ensure!(duration <= LONGEST, "'{typed}' is too long; give up to 100 years, or forever");
     Ok(Some(duration))
 }
 
@@ -87,6 +93,7 @@ mod tests {
             ("1h30", "not a duration"),
             ("nan", "not a duration"),
             ("99999999999999999999999", "100 years"),
+            ("18446744073709551615s 1000ms", "100 years"),
         ];
         for (text, cause) in cases {
             assert!(parse(text).unwrap_err().to_string().contains(cause), "{text}");

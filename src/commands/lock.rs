@@ -114,6 +114,7 @@ impl Lock {
         if let Some(mut owner) = script.owner {
             hold.rest();
             let foreground = daemon::detach()?;
+            std::env::set_current_dir("/")?;
             hold.guard(owner.ward())?;
             daemon::let_go()?;
             foreground.dismiss();

@@ -130,13 +130,14 @@ impl<'a> Amender<'a> {
 
     /// Applies `edit` to each target as it stands now. Returns those that it took, as they were first seen.
     pub fn rewrite(&mut self, targets: &[Target], edit: impl Fn(&mut Entry, Stamp) -> bool) -> Result<Vec<Target>> {
-        let mut names: Vec<_> = targets.iter().map(|target| target.name.clone()).collect();
-        names.dedup();
         let mut taken = vec![false; targets.len()];
-        for names in names.chunks(MAX_NAMES) {
+        // No larger than the largest commit that a single call makes.
+        for (targets, taken) in targets.chunks(MAX_NAMES).zip(taken.chunks_mut(MAX_NAMES)) {
+            let mut names: Vec<_> = targets.iter().map(|target| target.name.clone()).collect();
+            names.dedup();
             store::retry(|| {
-                self.store.change(names, self.scope, |snapshot, commit| {
-                    for (target, taken) in targets.iter().zip(&mut taken) {
+                self.store.change(&names, self.scope, |snapshot, commit| {
+                    for (target, taken) in targets.iter().zip(&mut *taken) {
                         let lock = snapshot.locks.iter().find(|lock| lock.name == target.name);
                         if let Some(mut entry) = lock.and_then(|lock| lock.find(target.entry.token)).cloned()
                             && edit(&mut entry, snapshot.now)

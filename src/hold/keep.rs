@@ -86,7 +86,7 @@ impl Hold {
             let _resume = urgent.map(signal::resume_at);
             let until = earliest([urgent, lease.map(Lease::doubtful), retry_at.or(lease.map(Lease::due))]);
             let watched = match retry_at {
-                None if !lost => self.store.wait(Watch::Own(&self.names), &fds, until),
+                None if !lost => self.store.wait(Watch::Own, &fds, until),
                 _ => poll::wait(&fds, until).map(|_| false).map_err(Into::into),
             };
             unread |= watched.unwrap_or_else(|error| {

@@ -52,6 +52,8 @@ pub struct Url {
     pub user: Option<String>,
     pub password: Option<String>,
     pub password_file: Option<String>,
+    /// From `MUTEX_PASSWORD_FILE`, made absolute before any change of directory.
+    pub fallback_password_file: Option<String>,
     pub lease: Duration,
     pub prefix: String,
     pub cacert: Option<String>,
@@ -133,7 +135,11 @@ impl Url {
         let given = |part: &str| (!part.is_empty()).then(|| decode(part)).transpose();
         let mut url = Self {
             text: text.to_owned(),
-            shown: format!("{scheme}://{location}"),
+            // A socket's path may have an @ in it, but so may a misplaced password.
+            shown: format!(
+                "{scheme}://{}",
+                location.rsplit_once('@').map_or(location.into(), |(_, end)| format!("...@{end}"))
+            ),
             product,
             tls,
             endpoints: Vec::new(),
@@ -141,6 +147,10 @@ impl Url {
             user: given(user)?,
             password: given(password)?,
             password_file: None,
+            fallback_password_file: std::env::var("MUTEX_PASSWORD_FILE")
+                .ok()
+                .map(|path| password_path(&path))
+                .transpose()?,
             lease: Duration::from_secs(10),
             prefix: "mutex".into(),
             cacert: None,
@@ -237,6 +247,11 @@ fn decode(text: &str) -> Result<String> {
         .decode_utf8()
         .context("a %XX escape in the store's URL is not UTF-8; write % as %25")?
         .into())
+}
+
+fn password_path(path: &str) -> Result<String> {
+    ensure!(!path.is_empty(), "MUTEX_PASSWORD_FILE is empty; is a variable unset?");
+    absolute(path)
 }
 
 fn absolute(path: &str) -> Result<String> {

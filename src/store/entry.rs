@@ -138,8 +138,11 @@ impl Entry {
         self.grant.map(|grant| grant.slot)
     }
 
-    /// Sets the stay that the grant calls for.
+    /// Sets the stay that the grant calls for. Only a detached hold's ever changes.
     pub fn plan_stay(&mut self, now: Stamp) {
+        if self.kind != Kind::Detached && self.stays_until.is_some() {
+            return;
+        }
         let detached = self.term().filter(|_| self.kind == Kind::Detached && self.order.is_none());
         let min_hold = self.grant.and_then(|grant| grant.min_hold_ends);
         self.stays_until = detached.map(|term| term.ends).max(min_hold).filter(|&end| end > now);

@@ -167,8 +167,8 @@ pub struct Commit {
 
 #[derive(Clone, Copy)]
 pub enum Watch<'a> {
-    /// The caller's entries, which hold these names.
-    Own(&'a [Name]),
+    /// The entries that the caller holds.
+    Own,
     /// Some entries of one name, and the caller's if it has any.
     Others(&'a Name, &'a [Entry]),
 }
@@ -224,16 +224,22 @@ impl std::error::Error for Outage {}
 /// Tries again through an outage, for its patience or while `may_wait`.
 pub fn persist<T>(may_wait: impl Fn() -> bool, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let began = Instant::now();
+    let mut announced = false;
     loop {
-        match attempt() {
-            Err(error)
-                if error.downcast_ref::<Outage>().is_some_and(|it| began.elapsed() < it.patience || may_wait()) =>
-            {
-                crate::report::step(format_args!("retrying: {error:#}"));
-                std::thread::sleep((began.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(200)));
-            }
-            result => return result,
+        let error = match attempt() {
+            Err(error) => error,
+            done => return done,
+        };
+        let Some(outage) = error.downcast_ref::<Outage>() else { return Err(error) };
+        let is_long = began.elapsed() >= outage.patience;
+        if is_long && !may_wait() {
+            return Err(error);
         }
+        if is_long && !std::mem::replace(&mut announced, true) {
+            crate::report::note(format_args!("{error:#} (trying again within --wait)"));
+        }
+        crate::report::step(format_args!("retrying: {error:#}"));
+        std::thread::sleep((began.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(200)));
     }
 }
 

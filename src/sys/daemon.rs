@@ -42,9 +42,8 @@ pub fn detach() -> Result<Foreground> {
     }
 }
 
-/// Lets go of the caller's directory, terminal and pipes.
+/// Lets go of the caller's terminal and pipes.
 pub fn let_go() -> Result<()> {
-    std::env::set_current_dir("/")?;
     let listed: Vec<RawFd> =
         fs::read_dir("/proc/self/fd")?.filter_map(|file| file.ok()?.file_name().to_str()?.parse().ok()).collect();
     for fd in listed.into_iter().filter(|&fd| fd > 2) {

@@ -3,7 +3,7 @@
 mod bucket;
 mod directory;
 mod life;
-mod page;
+pub(super) mod page;
 mod view;
 
 use std::collections::BTreeMap;
@@ -24,9 +24,6 @@ use crate::sys::{lock, poll};
 use bucket::{Access, Bucket, BucketId, PageId};
 use directory::Directory;
 use view::{Located, View};
-
-#[cfg(test)]
-pub(super) use page::Record;
 
 /// One of the caller's entries.
 struct Own {

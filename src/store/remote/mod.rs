@@ -1,3 +1,272 @@
-pub fn open(_: &super::address::Url, _: super::entry::Token) -> anyhow::Result<Box<dyn super::Store>> {
-    anyhow::bail!("not yet")
+//! What every store on a server has in common: leases, optimistic commits,
+//! time limits on requests, and watching.
+
+#[cfg(feature = "etcd")]
+mod etcd;
+#[cfg(feature = "redis")]
+mod redis;
+mod rows;
+mod secrets;
+
+use std::collections::BTreeSet;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::SigSet;
+use tokio::runtime::Runtime;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::address::{Product, Url};
+use super::entry::Token;
+use super::{Decide, Lease, Outage, Scope, Snapshot, Store, Watch};
+use crate::name::Name;
+use crate::sys::clock::{Instant, earliest};
+use crate::sys::{poll, user};
+use rows::{Changes, Loaded, Shelf};
+
+#[cfg(test)]
+pub(super) use rows::{decode, encode};
+
+/// For one request, unless the lease calls for less.
+const TIMEOUT: Duration = Duration::from_millis(1500);
+/// Rides out an election, and still says "unreachable" within a few seconds.
+const PATIENCE: Duration = Duration::from_millis(3500);
+/// A job that is over by then never pays for a watch.
+const NAP: Duration = Duration::from_millis(5);
+
+pub fn open(url: &Url, token: Token) -> Result<Box<dyn Store>> {
+    user::confine_lookups();
+    match url.product {
+        #[cfg(feature = "redis")]
+        Product::Redis => Ok(Box::new(Remote::<redis::Redis>::new(url, token))),
+        #[cfg(feature = "etcd")]
+        Product::Etcd => Ok(Box::new(Remote::<etcd::Etcd>::new(url, token))),
+        #[allow(unreachable_patterns)]
+        product => anyhow::bail!("this mutex was built without {product:?}; install the default build"),
+    }
+}
+
+/// A connection to a server. It is dropped after any failure.
+trait Server: Sized {
+    /// `attempt` counts the connections made before, to choose an endpoint by.
+    async fn connect(url: &Url, token: Token, attempt: usize, bell: Bell) -> Result<Self>;
+
+    /// The rows of these names, or of all.
+    async fn load(&mut self, names: Option<&[Name]>) -> Result<Loaded>;
+
+    /// All or nothing. False if what the changes rest on is no longer as loaded.
+    async fn save(&mut self, loaded: &Loaded, changes: &Changes) -> Result<bool>;
+
+    async fn renew(&mut self, names: &[Name]) -> Result<bool>;
+
+    /// `last` if the caller attends nothing else.
+    async fn leave(&mut self, names: &[Name], last: bool) -> Result<()>;
+
+    /// From its return on, rings when one of these callers' entries ends or gets an order.
+    async fn watch(&mut self, callers: &[(Shelf, Token)]) -> Result<()>;
+}
+
+type Bell = UnboundedSender<Ring>;
+
+#[derive(PartialEq)]
+enum Ring {
+    Changed,
+    /// Some changes may never be heard of.
+    Deaf,
+}
+
+/// A failure that another try may get past.
+fn outage(message: impl ToString) -> anyhow::Error {
+    Outage { patience: PATIENCE, message: message.to_string() }.into()
+}
+
+struct Link<S> {
+    server: S,
+    rings: UnboundedReceiver<Ring>,
+    watched: BTreeSet<(Shelf, Token)>,
+}
+
+struct Remote<S> {
+    url: Url,
+    token: Token,
+    link: Option<Link<S>>,
+    runtime: Option<Runtime>,
+    connections: usize,
+    /// The names that the caller attends, or may: a commit's reply can be lost.
+    names: Vec<Name>,
+    lease: Option<Lease>,
+    /// When each caller last loaded would lapse, where the server does not announce that.
+    lapses: Vec<(Token, Instant)>,
+    napped: bool,
+}
+
+impl<S: Server> Remote<S> {
+    fn new(url: &Url, token: Token) -> Self {
+        let (names, lapses) = (Vec::new(), Vec::new());
+        Self {
+            url: url.clone(),
+            token,
+            link: None,
+            runtime: None,
+            connections: 0,
+            names,
+            lease: None,
+            lapses,
+            napped: false,
+        }
+    }
+
+    /// One try, cut short so that it cannot keep a holder from stopping its job in time.
+    fn call<T>(&mut self, request: impl AsyncFnOnce(&mut Link<S>) -> Result<T>) -> Result<T> {
+        let limit = self.lease.map_or(TIMEOUT, |lease| {
+            lease.doubtful().remaining().clamp(lease.retry_after(), lease.length / 6).min(TIMEOUT)
+        });
+        let runtime = match &mut self.runtime {
+            Some(runtime) => runtime,
+            none => none.insert(start_runtime()?),
+        };
+        let mut link = self.link.take();
+        let attempt = async {
+            if link.is_none() {
+                let (bell, rings) = unbounded_channel();
+                let server = S::connect(&self.url, self.token, self.connections, bell).await?;
+                link = Some(Link { server, rings, watched: BTreeSet::new() });
+            }
+            request(link.as_mut().context("not connected")?).await
+        };
+        let result = runtime.block_on(async { tokio::time::timeout(limit, attempt).await });
+        let result = result.unwrap_or_else(|_| Err(outage("it does not answer; check the server and the network")));
+        match result {
+            Ok(_) => self.link = link,
+            Err(_) => self.connections += 1,
+        }
+        result.with_context(|| format!("cannot use the store {}", self.url))
+    }
+
+    fn load(&mut self, names: Option<&[Name]>) -> Result<(Loaded, Snapshot)> {
+        let loaded = self.call(async |link| link.server.load(names).await)?;
+        self.lapses = loaded.rows.iter().filter_map(|row| Some((row.token, Instant::now() + row.lapses_in?))).collect();
+        let snapshot = loaded.snapshot(names).with_context(|| format!("cannot use the store {}", self.url))?;
+        Ok((loaded, snapshot))
+    }
+
+    /// Returns whether a ring came first.
+    fn listen(&mut self, fds: &[BorrowedFd], until: Option<Instant>) -> Result<bool> {
+        let (Some(runtime), Some(link)) = (&self.runtime, &mut self.link) else { return Ok(true) };
+        let first = runtime.block_on(async {
+            anyhow::Ok(tokio::select! {
+                ring = link.rings.recv() => Some(ring.unwrap_or(Ring::Deaf)),
+                ready = poll::ready(fds, until) => ready.map(|()| None)?,
+            })
+        })?;
+        let rung = first.is_some();
+        if first.into_iter().chain(std::iter::from_fn(|| link.rings.try_recv().ok())).any(|ring| ring == Ring::Deaf) {
+            self.link = None;
+            self.connections += 1;
+        }
+        Ok(rung)
+    }
+}
+
+fn start_runtime() -> Result<Runtime> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    // Host names are looked up on a thread, which must not take the job's signals.
+    builder.on_thread_start(|| _ = SigSet::all().thread_block()).thread_keep_alive(Duration::ZERO);
+    Ok(builder.enable_all().max_io_events_per_tick(16).build()?)
+}
+
+impl<S: Server> Store for Remote<S> {
+    fn read(&mut self, names: &[Name], _: Scope) -> Result<Snapshot> {
+        Ok(self.load(Some(names))?.1)
+    }
+
+    fn list(&mut self, _: usize) -> Result<Snapshot> {
+        Ok(self.load(None)?.1)
+    }
+
+    fn transact(&mut self, names: &[Name], _: Scope, decide: Decide) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            let (loaded, snapshot) = self.load(Some(names))?;
+            let Some(changes) = loaded.changes(&snapshot, decide(&snapshot)?)? else { return Ok(()) };
+            if changes.joins() && self.lease.is_none() {
+                self.lease = Some(Lease { length: self.url.lease, renewed: Instant::now() });
+                self.names = names.to_vec();
+            }
+            if self.call(async |link| link.server.save(&loaded, &changes).await)? {
+                return Ok(());
+            }
+            // Someone else's commit came first. The caller gets a chance to renew between tries.
+            if began.elapsed() > self.url.lease / 20 {
+                return Err(outage(format!("the store {} is too busy; try again", self.url)));
+            }
+            let spread = began.elapsed().min(Duration::from_millis(20));
+            std::thread::sleep(spread.mul_f64(f64::from(Token::new_v4().as_bytes()[0]) / 255.0));
+        }
+    }
+
+    fn wait(&mut self, watch: Watch, fds: &[BorrowedFd], until: Option<Instant>) -> Result<bool> {
+        let (own, others) = match watch {
+            Watch::Own if self.names.is_empty() => return Ok(poll::wait(fds, until).map(|_| false)?),
+            Watch::Own if !std::mem::replace(&mut self.napped, true) => {
+                return Ok(poll::wait(fds, earliest([until, Some(Instant::now() + NAP)])).map(|_| false)?);
+            }
+            Watch::Own => (&self.names, Vec::new()),
+            Watch::Others(name, entries) => {
+                (&self.names, entries.iter().map(|entry| (Shelf::of(name), entry.token)).collect())
+            }
+        };
+        let lapse =
+            earliest(self.lapses.iter().map(|&(token, at)| others.iter().any(|other| other.1 == token).then_some(at)));
+        let mut new: BTreeSet<_> = own.iter().map(|name| (Shelf::of(name), self.token)).chain(others).collect();
+        new.retain(|caller| self.link.as_ref().is_none_or(|link| !link.watched.contains(caller)));
+        if new.is_empty() {
+            return Ok(self.listen(fds, earliest([until, lapse]))? || lapse.is_some_and(Instant::has_passed));
+        }
+        self.call(async |link| {
+            link.server.watch(&Vec::from_iter(new.clone())).await?;
+            link.watched.extend(new);
+            // Whatever happened before the watch began is found by reading again.
+            Ok(true)
+        })
+    }
+
+    fn leave(&mut self, names: &[Name]) -> Result<()> {
+        if self.lease.is_some() {
+            let kept: Vec<_> = self.names.iter().filter(|name| !names.contains(name)).cloned().collect();
+            self.call(async |link| link.server.leave(names, kept.is_empty()).await)?;
+            self.lease.take_if(|_| kept.is_empty());
+            self.names = kept;
+        }
+        Ok(())
+    }
+
+    fn lease(&self) -> Option<Lease> {
+        self.lease
+    }
+
+    fn renew(&mut self) -> Result<bool> {
+        let (sent, names) = (Instant::now(), self.names.clone());
+        let renewed = self.call(async |link| link.server.renew(&names).await)?;
+        self.lease.iter_mut().filter(|_| renewed).for_each(|lease| lease.renewed = sent);
+        Ok(renewed)
+    }
+
+    fn adopt(&mut self, names: &[Name], _: Vec<OwnedFd>, lease: Option<Lease>) -> Result<()> {
+        (self.names, self.lease) = (names.to_vec(), lease);
+        Ok(())
+    }
+
+    fn rest(&mut self) {
+        self.link = None;
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+impl<S> Drop for Remote<S> {
+    fn drop(&mut self) {
+        // A plain drop would wait for a host lookup that hangs.
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
 }
