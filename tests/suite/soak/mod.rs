@@ -1,1 +1,74 @@
-//! Every mode and command at once, under random faults.
+//! A seeded mix of every mode and command under faults, judged by the jobs' own records.
+//!
+//! `MUTEX_SOAK_HOLDS` and `MUTEX_SOAK_FAULTS` set the size of the run on each store.
+//! `MUTEX_SOAK_SEED` picks each worker's calls and faults; how they interleave is chance.
+//!
+//! ```text
+//! MUTEX_SOAK_HOLDS=100000 MUTEX_SOAK_FAULTS=10000 \
+//!     cargo test --release --test suite soak::the_contract -- --nocapture --test-threads 1
+//! ```
+
+mod check;
+mod excuse;
+mod fault;
+mod journal;
+mod plan;
+mod run;
+
+use std::env;
+use std::time::Instant;
+
+use crate::harness::{MUTEX, Store, eventually, on_every_store};
+use check::Breach;
+use run::{Size, Soak};
+
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/soak");
+
+fn setting(variable: &str, default: usize) -> usize {
+    env::var(variable).map_or(default, |text| text.parse().expect(variable))
+}
+
+fn the_contract_holds_under_faults(store: &Store) {
+    let seed = setting("MUTEX_SOAK_SEED", 1);
+    let size = Size { holds: setting("MUTEX_SOAK_HOLDS", 1000), faults: setting("MUTEX_SOAK_FAULTS", 100) };
+    let start = Instant::now();
+    let calls = Soak::new(store, size, Vec::new()).run(seed);
+    let findings = check::findings(&calls);
+    eprintln!("soak of {} with seed {seed}, in {:.0?}:\n{}", store.address, start.elapsed(), journal::summary(&calls));
+    for finding in findings.iter().take(10) {
+        eprintln!("{finding}");
+    }
+    assert_eq!(findings.len(), 0, "breaches of the contract");
+
+    store.wait_until_free("");
+    eventually("no process is left", || store.processes().is_empty());
+    for name in plan::all_names(store) {
+        store.assert_free(&name);
+    }
+}
+on_every_store!(the_contract_holds_under_faults);
+
+/// What the checker finds in a run without faults, when `broken/mutex` has this flaw.
+fn breaches_with(flaw: &str) -> Vec<Breach> {
+    let path = format!("{SOURCES}/broken:{}", env::var("PATH").unwrap());
+    let variables = vec![("PATH", path), ("REAL", MUTEX.into()), ("FLAW", flaw.into())];
+    let size = Size { holds: 300, faults: 0 };
+    let calls = Soak::new(&Store::local(), size, variables).run(1);
+    let findings = check::findings(&calls);
+    findings.iter().map(|finding| finding.breach).collect()
+}
+
+#[test]
+fn a_lock_that_does_not_exclude_is_caught() {
+    assert!(breaches_with("two-stores").contains(&Breach::Overlap));
+}
+
+#[test]
+fn a_lock_that_is_unfair_is_caught() {
+    assert!(breaches_with("late-to-queue").contains(&Breach::QueueJump));
+}
+
+#[test]
+fn a_revision_that_goes_back_is_caught() {
+    assert!(breaches_with("falling-revision").contains(&Breach::RevisionWentBack));
+}

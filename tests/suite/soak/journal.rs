@@ -1,0 +1,135 @@
+//! The one file that jobs and workers append to. Its lines are in the order in which things
+//! happened, so no check depends on a clock.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::fault::Harm;
+use super::plan::Plan;
+use crate::harness::Store;
+
+/// `job.sh` has this name too.
+const FILE: &str = "journal";
+
+pub struct Journal(File);
+
+impl Journal {
+    pub fn create(store: &Store) -> Self {
+        let file = File::options().create_new(true).append(true).open(store.path(FILE));
+        Self(file.unwrap())
+    }
+
+    pub fn record(&self, id: usize, event: &str) {
+        // One write, so that no other line lands inside it.
+        (&self.0).write_all(format!("{id} {event}\n").as_bytes()).unwrap();
+    }
+}
+
+/// A call that is over.
+pub struct Call {
+    pub id: usize,
+    pub plan: Plan,
+    /// The fault that struck, and an account of it.
+    pub fault: Option<(Harm, String)>,
+    /// None if the call hung.
+    pub status: Option<ExitStatus>,
+    pub output: String,
+    pub elapsed: Duration,
+    pub lines: Lines,
+}
+
+/// Where a call's events are in the journal.
+#[derive(Debug, Default)]
+pub struct Lines {
+    /// From before the call's first process to after its last.
+    pub call: Range<usize>,
+    /// After `mutex revision`.
+    pub read: Option<usize>,
+    /// After `mutex` said so.
+    pub queued: Option<usize>,
+    pub fault: Range<usize>,
+    pub work: Option<Work>,
+}
+
+/// The job's own records.
+#[derive(Debug)]
+pub struct Work {
+    pub start: usize,
+    pub end: Option<usize>,
+    pub grant: Grant,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Grant {
+    pub revision: u64,
+    pub slot: usize,
+}
+
+impl Work {
+    /// The last sign of life.
+    pub fn last(&self) -> usize {
+        self.end.unwrap_or(self.start)
+    }
+}
+
+impl Call {
+    pub fn harm(&self) -> Option<Harm> {
+        self.fault.as_ref().map(|(harm, _)| *harm)
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let status = self.status.map_or("hung".into(), |status| status.to_string());
+        writeln!(f, "call {}: {status} after {:.1?}; fault: {:?}", self.id, self.elapsed, self.fault)?;
+        write!(f, "{:?}\n{:?}\n{}", self.plan, self.lines, self.output)
+    }
+}
+
+/// Sorts the calls by id, and fills in their [`Lines`].
+pub fn read(store: &Store, calls: &mut [Call]) {
+    calls.sort_by_key(|call| call.id);
+    for (at, line) in store.read(FILE).lines().enumerate() {
+        let (id, event) = line.split_once(' ').unwrap();
+        let lines = &mut calls[id.parse::<usize>().unwrap()].lines;
+        match event {
+            "call" => lines.call.start = at,
+            "return" => lines.call.end = at,
+            "read" => lines.read = Some(at),
+            "queued" => lines.queued = lines.queued.or(Some(at)),
+            "fault" => lines.fault.start = at,
+            "fault-over" => lines.fault.end = at,
+            // A trap can record the end of a job that had yet to record its start.
+            "end" => lines.work.iter_mut().for_each(|work| work.end = Some(at)),
+            _ => {
+                assert!(lines.work.is_none(), "the job of call {id} ran twice");
+                let grant = event.strip_prefix("start ").expect(line);
+                lines.work = Some(Work { start: at, end: None, grant: serde_json::from_str(grant).expect(line) });
+            }
+        }
+    }
+}
+
+pub fn summary(calls: &[Call]) -> String {
+    let holds = calls.iter().filter(|call| call.lines.work.is_some()).count();
+    let faults = tally(calls.iter().filter_map(Call::harm).map(|harm| format!("{harm:?}")));
+    let ends = tally(calls.iter().map(|call| match call.status {
+        Some(status) => status.code().map_or("signal".into(), |code| code.to_string()),
+        None => "hung".into(),
+    }));
+    format!("  {holds} holds\n  faults: {faults}\n  calls, by exit status: {ends}")
+}
+
+fn tally(labels: impl Iterator<Item = String>) -> String {
+    let mut counts = BTreeMap::new();
+    labels.for_each(|label| *counts.entry(label).or_insert(0) += 1);
+    let parts: Vec<_> = counts.iter().map(|(label, count)| format!("{label}: {count}")).collect();
+    format!("{} ({})", counts.values().sum::<usize>(), parts.join(", "))
+}

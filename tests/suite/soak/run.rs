@@ -1,0 +1,189 @@
+//! The workers, which make call after call and inflict the faults.
+
+use std::io::{BufRead, BufReader};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::fault::{Fault, MARK, WORKING};
+use super::journal::{self, Call, Journal, Lines};
+use super::plan::{self, GROUPS, Plan, Style, words};
+use crate::harness::{DEADLINE, Launch, Store};
+
+const WORKERS_PER_GROUP: usize = 4;
+
+/// A run goes on until it has reached both counts.
+pub struct Size {
+    pub holds: usize,
+    pub faults: usize,
+}
+
+pub struct Soak<'a> {
+    store: &'a Store,
+    size: Size,
+    /// Added to the environment of every call.
+    variables: Vec<(&'static str, String)>,
+    journal: Journal,
+    calls: AtomicUsize,
+    holds: AtomicUsize,
+    faults: AtomicUsize,
+    hung: AtomicBool,
+}
+
+impl<'a> Soak<'a> {
+    pub fn new(store: &'a Store, size: Size, variables: Vec<(&'static str, String)>) -> Self {
+        Self {
+            store,
+            size,
+            variables,
+            journal: Journal::create(store),
+            calls: AtomicUsize::new(0),
+            holds: AtomicUsize::new(0),
+            faults: AtomicUsize::new(0),
+            hung: AtomicBool::new(false),
+        }
+    }
+
+    pub fn run(&self, seed: usize) -> Vec<Call> {
+        let mut rng = Rng::with_seed(seed as u64);
+        let mut calls: Vec<Call> = thread::scope(|scope| {
+            let start = |worker| {
+                let rng = rng.fork();
+                scope.spawn(move || self.work(rng, worker % GROUPS))
+            };
+            let workers: Vec<_> = (0..GROUPS * WORKERS_PER_GROUP).map(start).collect();
+            workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+        });
+        journal::read(self.store, &mut calls);
+        calls
+    }
+
+    fn is_over(&self) -> bool {
+        let Size { holds, faults } = self.size;
+        let reached = self.holds.load(Relaxed) >= holds && self.faults.load(Relaxed) >= faults;
+        // The bound on calls ends a run in which nothing is granted any more.
+        reached || self.hung.load(Relaxed) || self.calls.load(Relaxed) > 5 * (holds + faults)
+    }
+
+    fn work(&self, mut rng: Rng, group: usize) -> Vec<Call> {
+        let mut calls = Vec::new();
+        while !self.is_over() {
+            let mut plan = Plan::draw(&mut rng, plan::names(self.store, group));
+            // More than the size asks for, since some faults come too late.
+            let unlucky = 5 * rng.usize(..self.size.holds) < 6 * self.size.faults;
+            let fault = (unlucky && plan.style.holds()).then(|| Fault::draw(&mut rng, plan::is_local(self.store)));
+            if let Some(fault) = &fault {
+                plan.pause = plan.pause.max(fault.pause());
+            }
+            calls.push(self.call(&mut rng.fork(), plan, fault));
+        }
+        calls
+    }
+
+    fn call(&self, rng: &mut Rng, plan: Plan, fault: Option<Fault>) -> Call {
+        let mut call = Call {
+            id: self.calls.fetch_add(1, Relaxed),
+            plan,
+            fault: None,
+            status: None,
+            output: String::new(),
+            elapsed: Duration::ZERO,
+            lines: Lines::default(),
+        };
+        let start = Instant::now();
+        self.journal.record(call.id, "call");
+        let line = self.command_line(&call);
+        call.status = self.follow(rng, &line, &mut call, fault);
+        self.journal.record(call.id, "return");
+        call.elapsed = start.elapsed();
+        self.hung.fetch_or(call.status.is_none(), Relaxed);
+        call
+    }
+
+    /// Asks the store for what the command line needs. A damaged one may refuse.
+    fn command_line(&self, call: &Call) -> Vec<String> {
+        let Call { id, plan, .. } = call;
+        let ask = |line: &str| {
+            let answer = self.command(call, &words(line)).run();
+            answer.status.success().then_some(answer)
+        };
+        let names = plan.names.join(" ");
+        let status = format!("mutex status --json {names}");
+        match plan.style {
+            Style::Status => words(&status),
+            Style::Force => words(&format!("mutex unlock --force {names}")),
+            Style::Withdraw => {
+                let locks = ask(&status).map(|answer| answer.json()).unwrap_or_default();
+                match locks["locks"][0]["waiters"][0]["token"].as_str() {
+                    Some(token) => words(&format!("mutex unlock --token {token}")),
+                    None => words(&status),
+                }
+            }
+            _ => {
+                let read = plan.optimistic.then(|| ask(&format!("mutex revision {names}")));
+                let revision = read.flatten().map(|answer| answer.stdout);
+                if revision.is_some() {
+                    self.journal.record(*id, "read");
+                }
+                plan.command_line(revision.as_deref())
+            }
+        }
+    }
+
+    fn command(&self, call: &Call, line: &[String]) -> Command {
+        let mut command = self.store.command(&line[0]);
+        command.args(&line[1..]).envs(self.variables.clone());
+        command.env("CALL", call.id.to_string());
+        command.env("PAUSE", call.plan.pause.as_secs_f64().to_string());
+        command
+    }
+
+    /// Runs `line` until all of its processes have closed their output.
+    fn follow(&self, rng: &mut Rng, line: &[String], call: &mut Call, mut fault: Option<Fault>) -> Option<ExitStatus> {
+        let mark = self.store.path(&call.id.to_string()).display().to_string();
+        // Unlike a pipe, a socket can be read with a deadline.
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        ours.set_read_timeout(Some(DEADLINE)).unwrap();
+        let theirs = OwnedFd::from(theirs);
+        let mut child = (self.command(call, line).env(MARK, &mark))
+            .stdin(if fault.as_ref().is_some_and(Fault::holds_up_the_job) { Stdio::piped() } else { Stdio::null() })
+            .stdout(theirs.try_clone().unwrap())
+            .stderr(theirs)
+            .spawn()
+            .unwrap();
+
+        let mut output = BufReader::new(ours);
+        loop {
+            if let Some(fault) = fault.take_if(|fault| fault.is_due(&call.output)) {
+                self.journal.record(call.id, "fault");
+                let account = fault.inflict(rng, &mut child, &mark, &self.store.address);
+                self.journal.record(call.id, "fault-over");
+                self.faults.fetch_add(account.is_some().into(), Relaxed);
+                call.fault = account.map(|account| (fault.harm, account));
+            }
+            let seen = call.output.len();
+            match output.read_line(&mut call.output) {
+                Ok(0) => return Some(child.wait().unwrap()),
+                Ok(_) => self.notice(call.id, &call.output[seen..]),
+                Err(_) => {
+                    child.kill().and_then(|()| child.wait()).unwrap();
+                    return None;
+                }
+            }
+        }
+    }
+
+    fn notice(&self, id: usize, line: &str) {
+        if line == WORKING {
+            self.holds.fetch_add(1, Relaxed);
+        } else if line.split_whitespace().nth(2) == Some("queued") {
+            self.journal.record(id, "queued");
+        }
+    }
+}
