@@ -14,6 +14,7 @@ on_every_store!(
     a_suspended_mutex_keeps_the_hold,
     a_killed_process_group_frees_the_lock,
     sixteen_waiters_on_an_expiring_hold_go_one_at_a_time,
+    simultaneous_callers_fill_a_free_lock_exactly,
 );
 
 fn a_lock_is_taken_exactly_while_its_job_runs(store: &Store) {
@@ -103,4 +104,13 @@ fn sixteen_waiters_on_an_expiring_hold_go_one_at_a_time(store: &Store) {
         mutex renew --token {token} --ttl 0.2"#
     ));
     assert_eq!(count_with(store, scripts), 16);
+}
+
+fn simultaneous_callers_fill_a_free_lock_exactly(store: &Store) {
+    for (name, mode, places) in [("a", "", 1), ("b c", "", 1), ("d", "--slots 3", 3), ("e", "--shared", 12)] {
+        let mut call = store.mutex(&format!("run {name} {mode} --min-hold 1h -E succeed -- echo"));
+        let calls = [(); 12].map(|()| call.start());
+        let ran: usize = calls.map(|call| call.finish().exits(0).stdout.len()).iter().sum();
+        assert_eq!(ran, places, "{name} {mode}");
+    }
 }

@@ -18,6 +18,7 @@ on_every_store!(
     opposite_orders_of_names_do_not_deadlock,
     the_job_is_told_about_the_first_name_given,
     a_call_takes_64_names,
+    a_writer_waits_for_more_readers_than_one_request_can_name,
 );
 
 fn readers_hold_together_and_exclude_a_writer(store: &Store) {
@@ -156,4 +157,13 @@ fn a_call_takes_64_names(store: &Store) {
     holder.release();
     waiter.granted().release();
     store.mutex("status --check").run().exits(0);
+}
+
+fn a_writer_waits_for_more_readers_than_one_request_can_name(store: &Store) {
+    // etcd takes 128 operations in a transaction.
+    store.sh("set -e; for _ in $(seq 130); do mutex lock a --slots 256 --detach --ttl 1h; done").run().exits(0);
+    assert_eq!(store.holders("a")[129]["slot"], 130);
+    let writer = store.queue("a");
+    store.mutex("unlock --force a").run().exits(0);
+    writer.granted().release();
 }

@@ -13,6 +13,8 @@ on_every_store!(
     a_reentrant_call_outside_any_hold_is_an_ordinary_one,
     a_reentrant_call_gains_no_more_than_the_hold_above,
     a_reentrant_call_gains_nothing_from_an_ended_hold,
+    a_nested_call_behind_a_waiter_for_the_enclosing_lock_is_locked_out_at_once,
+    a_reentrant_call_keeps_its_own_ttl,
 );
 
 fn a_nested_call_that_could_never_go_is_locked_out_at_once(store: &Store) {
@@ -100,4 +102,18 @@ fn a_reentrant_call_gains_nothing_from_an_ended_hold(store: &Store) {
     let _successor = store.hold("a");
     early.close_stdin();
     early.finish().exits(75).prints("\n");
+}
+
+fn a_nested_call_behind_a_waiter_for_the_enclosing_lock_is_locked_out_at_once(store: &Store) {
+    let mut outer = store.mutex("run a -c").arg("echo; read -r _; mutex run b --wait forever -- echo ran").start();
+    outer.read_line();
+    let both = store.queue("a b");
+    outer.close_stdin();
+    outer.finish().exits(75).prints("\n");
+    both.granted().release();
+}
+
+fn a_reentrant_call_keeps_its_own_ttl(store: &Store) {
+    let job = "mutex run a --reentrant --ttl 0.1 -- sleep 600; echo $?";
+    store.mutex("run a -c").arg(job).run().exits(0).prints("124\n");
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::{Launch, Signal, Store, eventually, on_every_store};
+use crate::harness::{Launch, Process, Signal, Store, eventually, on_every_store};
 
 on_every_store!(
     waiters_go_in_the_order_they_came,
@@ -14,6 +14,7 @@ on_every_store!(
     a_timed_wait_ends_with_the_grant,
     a_full_queue_locks_out_at_once,
     a_queue_limit_does_not_touch_a_free_lock,
+    simultaneous_callers_do_not_overfill_a_queue,
 );
 
 fn waiters_go_in_the_order_they_came(store: &Store) {
@@ -107,4 +108,12 @@ fn a_queue_limit_does_not_touch_a_free_lock(store: &Store) {
     store.assert_free("a --max-queue 1");
     let _readers = ["a --shared --max-queue 1"; 3].map(|words| store.hold(words));
     store.assert_entries("a", 3, 0);
+}
+
+fn simultaneous_callers_do_not_overfill_a_queue(store: &Store) {
+    let _holder = store.hold("a");
+    let mut call = store.mutex("run a --background --wait forever --max-queue 2 -- true");
+    let mut calls = [(); 12].map(|()| call.start());
+    assert_eq!(calls.iter_mut().map(Process::wait).filter(|status| status.success()).count(), 2);
+    store.assert_entries("a", 1, 2);
 }

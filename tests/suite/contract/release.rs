@@ -20,6 +20,7 @@ on_every_store!(
     force_succeeds_on_a_free_lock,
     force_stops_a_job_whose_mutex_was_killed,
     a_hold_stands_if_force_cannot_stop_its_job,
+    forcing_one_name_of_a_run_frees_them_all,
 );
 
 fn a_stranger_can_neither_unlock_nor_renew(store: &Store) {
@@ -175,4 +176,11 @@ fn a_hold_stands_if_force_cannot_stop_its_job(store: &Store) {
     }
     holder.mutex.signal(Signal::SIGCONT);
     holder.mutex.finish().exits(76);
+}
+
+fn forcing_one_name_of_a_run_frees_them_all(store: &Store) {
+    let holder = store.hold("a b");
+    store.mutex("unlock --force b").run().exits(0);
+    holder.mutex.finish().exits(76);
+    store.assert_free("a b");
 }

@@ -18,6 +18,8 @@ on_every_store!(
     min_hold_outlasts_a_killed_mutex,
     a_waiter_goes_when_the_min_hold_is_over,
     a_job_that_outlasts_its_min_hold_frees_at_once,
+    the_ttl_is_kept_when_mutex_is_killed_or_suspended,
+    renew_can_lift_the_limit_of_a_hold_that_has_a_process,
 );
 
 fn the_ttl_stops_the_job_and_its_descendants(store: &Store) {
@@ -142,4 +144,19 @@ fn a_job_that_outlasts_its_min_hold_frees_at_once(store: &Store) {
     store.assert_taken("a --wait 0.4");
     holder.release();
     store.assert_free("a");
+}
+
+fn the_ttl_is_kept_when_mutex_is_killed_or_suspended(store: &Store) {
+    for signal in [Signal::SIGKILL, Signal::SIGSTOP] {
+        let holder = store.hold_stubbornly("a --ttl 1 --grace 0.1");
+        holder.signal(signal);
+        store.succeed(store, "a --wait forever").runs_alone();
+    }
+}
+
+fn renew_can_lift_the_limit_of_a_hold_that_has_a_process(store: &Store) {
+    let holder = store.hold("run --ttl 1h");
+    store.mutex("renew --ttl forever --token").arg(&holder.token).run().exits(0);
+    assert!(store.holders("run")[0]["expires"].is_null());
+    store.mutex("renew --ttl forever --token").arg(store.detach("detached")).run().exits(64);
 }

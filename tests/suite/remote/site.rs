@@ -1,5 +1,7 @@
 //! A server that one test has to itself, to configure, inspect or break.
 
+use std::net::SocketAddr;
+
 use crate::harness::{Kind, Server, Store, unused_address};
 
 /// In seconds. A new Redis makes its first caller wait for as long.
@@ -12,8 +14,12 @@ pub struct Site {
 
 impl Site {
     pub fn start(kind: Kind, options: &str) -> Self {
+        Self::start_at(kind, unused_address(), options)
+    }
+
+    pub fn start_at(kind: Kind, address: SocketAddr, options: &str) -> Self {
         let server = if kind == Kind::Redis { Server::redis } else { Server::etcd };
-        Self { kind, server: server(unused_address(), options).started() }
+        Self { kind, server: server(address, options).started() }
     }
 
     /// With the short lease.

@@ -1,10 +1,17 @@
-//! What stays on a server, and whose it is.
+//! How a store is found on a server, and what stays there.
+
+use std::net::TcpListener;
 
 use super::on_every_server;
 use super::site::Site;
 use crate::harness::{Kind, Launch, Store, eventually};
 
-on_every_server!(nothing_but_revisions_is_left_after_release, prefixes_keep_stores_apart, a_path_is_a_usage_error);
+on_every_server!(
+    nothing_but_revisions_is_left_after_release,
+    prefixes_keep_stores_apart,
+    a_path_is_a_usage_error,
+    a_server_can_be_given_by_its_host_name,
+);
 
 fn nothing_but_revisions_is_left_after_release(kind: Kind) {
     let site = Site::start(kind, "");
@@ -54,4 +61,15 @@ fn a_path_is_a_usage_error(kind: Kind) {
     let store = Store::of(kind).unwrap();
     store.mutex("run ./file -- echo ran").run().exits(64).prints("").says("path");
     assert!(!store.path("file").exists());
+}
+
+fn a_server_can_be_given_by_its_host_name(kind: Kind) {
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let site = Site::start_at(kind, address, "");
+    let store = Store::at(site.url().replace("127.0.0.1", "localhost"));
+    let mut script = store.sh("mutex lock a; read -r _").start();
+    script.read_line();
+    let waiter = store.queue("a");
+    script.close_stdin();
+    waiter.granted().release();
 }
