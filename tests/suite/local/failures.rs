@@ -123,6 +123,30 @@ fn whichever_call_fails_no_job_runs_beside_the_holder() {
 }
 
 #[test]
+fn whichever_call_fails_or_kills_mutex_a_job_runs_locked_or_not_at_all() {
+    if lacks_program("strace") {
+        return;
+    }
+    let store = Store::local();
+    store.install_script("job", "#!/bin/sh\nmutex run db -q -- echo overlap || echo alone");
+    for call in ["openat", "flock", "fcntl", "pread64", "pwrite64", "mknodat", "unlinkat", "clone", "pidfd_open"] {
+        for fault in ["error=EIO", "signal=KILL"] {
+            for nth in 1..=8 {
+                // Without -f, so that the job is spared.
+                let line = format!("strace -o /dev/null -e inject={call}:{fault}:when={nth} mutex run db -- ./job");
+                let outcome = store.words(&line).run();
+                assert!(
+                    outcome.stdout == "alone\n" || outcome.stdout.is_empty() && !outcome.status.success(),
+                    "{outcome}"
+                );
+                outcome.never_shows("panicked");
+                store.assert_free("db --wait 30");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_store_on_a_network_file_system_is_refused() {
     if lacks_program("strace") {
         return;

@@ -2,7 +2,7 @@
 //!
 //! In each form, `CALL` stands for a call of `mutex`.
 
-use super::support::lacks_root;
+use super::support::{Terminal, lacks_root};
 use crate::harness::{Launch, MUTEX, Process, Signal, Store, lacks_program, signal};
 
 /// Forms in which the script is the owner, in every Bourne shell.
@@ -32,6 +32,13 @@ const BOURNE: &[&str] = &[
     "f() { CALL || return; }; t=$(f)",
     "f() { local t; t=$(CALL || exit); }; f",
     "read -r t <<END\n$(CALL || exit)\nEND",
+    "trap : EXIT INT; t=$(CALL)",
+    "t=$(CALL & wait)",
+    "{ t=$(CALL || exit); } <&-",
+    "{ t=$(CALL || exit); } >&-",
+    "CALL 2>&1 >/dev/null | cat",
+    "t=$(CALL 2>&1 >/dev/null)",
+    "for i in $(CALL || exit); do :; done",
     "t=$(sh -c 'CALL' || exit)",
     "t=$(timeout 60 CALL || exit)",
 ];
@@ -58,6 +65,7 @@ const ANY_SHELL: &[&str] = &[
     "sh -c 'CALL 2>&1'",
     "sh -c 'A=b CALL'",
     "sh -c 'exec CALL'",
+    "sh -c '\"$@\"' sh CALL",
     "/bin/sh -ec 'CALL'",
     "bash -c 'CALL >/dev/null'",
     "bash -o pipefail -c 'CALL >/dev/null'",
@@ -85,7 +93,9 @@ const WORKERS: &[&str] = &[
     "( ( CALL; WORK ); : )",
     "( CALL; WORK ) | cat",
     "echo | ( CALL; WORK ) | cat",
+    "echo | while read x; do t=$(CALL || exit); WORK; done | cat",
     "t=$( ( CALL; WORK ) & wait )",
+    "t=$( ( CALL; WORK ) | cat )",
     "sh -c 'CALL; WORK'",
     "sh -c 'CALL && WORK'",
     "sh -c 'CALL\nWORK'",
@@ -251,18 +261,43 @@ fn sudo_is_passed_over() {
 }
 
 #[test]
-fn a_script_owns_a_lock_that_it_takes_as_another_user() {
+fn the_owner_is_the_same_for_a_call_as_another_user() {
     if lacks_root() || lacks_program("sudo") {
         return;
     }
-    // That user cannot look at the descriptors of root's subshell.
-    let store = Store::for_all_users();
-    let text = "t=$(sudo -Eu nobody ./mutex lock db || exit); echo paused; read line";
-    let mut script = start(&store, "bash", text);
-    await_line(&mut script, "paused");
-    assert_eq!(owners(&store), [(script.pid(), "deploy.sh".into())]);
-    script.signal(Signal::SIGKILL);
-    store.wait_until_free("db");
+    // That user cannot look at the descriptors of root's subshells.
+    let forms = [
+        "t=$(CALL || exit); WORK",
+        "t=$(CALL >/dev/null || exit); WORK",
+        "( CALL >/dev/null; WORK ) & wait",
+        "( CALL; WORK ) & wait",
+        "( t=$(CALL || exit); WORK ) & wait",
+    ];
+    assert_all("bash", &forms, |shell, form| {
+        let store = Store::for_all_users();
+        let text = form.replace("CALL", "sudo -Eu nobody ./mutex lock db");
+        let text = text.replace("WORK", "echo owner $BASHPID; read line <&3");
+        let mut script = start(&store, shell, &format!("exec 3<&0; {text}"));
+        let owner = await_line(&mut script, "owner ").parse().unwrap();
+        owners(&store) == [(owner, "deploy.sh".into())]
+    });
+}
+
+#[test]
+fn an_interactive_shell_owns_its_calls() {
+    if lacks_root() || lacks_program("sudo") {
+        return;
+    }
+    let store = Store::local();
+    let mut terminal = Terminal::bash(&store);
+    // On a terminal, sudo may put a second process and a terminal of its own in between.
+    for form in ["t=$(CALL || exit)", "CALL | cat", "sudo -E CALL", "t=$(sudo -E CALL || exit)"] {
+        for (verb, expected) in [("lock", vec![(terminal.pid(), "bash".into())]), ("unlock", vec![])] {
+            terminal.enter(&form.replace("CALL", &format!("{MUTEX} {verb} db")));
+            terminal.prompt();
+            assert_eq!(owners(&store), expected, "{form}");
+        }
+    }
 }
 
 #[test]

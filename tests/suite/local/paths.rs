@@ -92,16 +92,25 @@ fn every_spelling_is_the_same_lock() {
     let holder = store.hold("./file");
     fs::create_dir(store.path("sub")).unwrap();
     symlink("file", store.path("symlink")).unwrap();
-    fs::hard_link(store.path("file"), store.path("hardlink")).unwrap();
     let absolute = store.path("file").display().to_string();
-    for spelling in [&absolute, ".//file", "./sub/../file", "./symlink", "./hardlink"] {
+    for spelling in [&absolute, ".//file", "./sub/../file", "./symlink"] {
         store.assert_taken(spelling);
         assert_eq!(store.holders(spelling)[0]["token"], holder.token, "{spelling}");
     }
     store.mutex("run ../file -- true").current_dir(store.path("sub")).run().exits(75);
     store.assert_free("file");
     holder.release();
-    store.assert_free("./file ./symlink ./hardlink");
+    store.assert_free("./file ./symlink");
+}
+
+#[test]
+fn hard_links_to_one_file_exclude_each_other() {
+    let store = Store::local();
+    let holder = store.hold("./file");
+    fs::hard_link(store.path("file"), store.path("link")).unwrap();
+    store.assert_taken("./link");
+    holder.release();
+    store.assert_free("./file ./link");
 }
 
 #[test]
@@ -165,7 +174,7 @@ fn read_access_is_enough() {
 fn a_path_that_cannot_be_made_is_an_error() {
     let store = Store::local();
     let outcome = store.mutex("run ./missing/file -E succeed -- echo ran").run();
-    outcome.exits(69).says("missing/file").prints("");
+    outcome.exits(64).says("missing/file").prints("");
 }
 
 #[test]

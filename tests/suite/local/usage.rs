@@ -15,7 +15,7 @@ fn assert_teaches(lessons: &[(&str, &str)]) {
 #[test]
 fn a_forgotten_separator() {
     assert_teaches(&[
-        ("mutex run db echo ran", "db -- echo ran"),
+        ("mutex run db echo ran", "db -- echo"),
         ("mutex run db ./job.sh", "db -- ./job.sh"),
         ("mutex run db ls -l", "--"),
         ("mutex run db", "--"),
@@ -26,17 +26,17 @@ fn a_forgotten_separator() {
 #[test]
 fn wait_swallows_the_name() {
     assert_teaches(&[
-        ("mutex run --wait db -- echo ran", "--wait forever"),
-        ("mutex lock -w db", "--wait forever"),
-        ("mutex run db --wait -- echo ran", "forever"),
+        ("mutex run --wait db -- echo ran", "name"),
+        ("mutex lock -w db", "name"),
+        ("mutex run db --wait -- echo ran", "--wait"),
     ]);
 }
 
 #[test]
 fn the_options_of_flock() {
     assert_teaches(&[
-        ("mutex run -n db -- echo ran", "default"),
-        ("mutex run --nonblock db -- echo ran", "default"),
+        ("mutex run -n db -- echo ran", "does not wait"),
+        ("mutex run --nonblock db -- echo ran", "does not wait"),
         ("mutex run --timeout 5 db -- echo ran", "--wait"),
         ("mutex lock --timeout=5 db", "--wait"),
     ]);
@@ -69,7 +69,10 @@ fn a_name_with_something_unseen() {
 
 #[test]
 fn a_doubtful_duration() {
-    assert_teaches(&[("mutex run db --ttl 5M -- echo ran", "5m"), ("mutex run db --ttl soon -- echo ran", "soon")]);
+    assert_teaches(&[
+        ("mutex run db --ttl 5M -- echo ran", "ambiguous"),
+        ("mutex run db --ttl soon -- echo ran", "soon"),
+    ]);
 }
 
 #[test]
