@@ -11,7 +11,12 @@ pub fn script(shell: &str) -> Result<String> {
     clap_complete::generate(shell, &mut definition::command(), "mutex", &mut generated);
     let generated = String::from_utf8(generated)?;
     Ok(match shell {
-        Shell::Bash => generated + include_str!("completions/names.bash"),
+        Shell::Bash => [
+            "# shellcheck disable=SC2207 # it splits only option names\n",
+            &generated,
+            include_str!("completions/names.bash"),
+        ]
+        .concat(),
         Shell::Fish => generated + include_str!("completions/names.fish"),
         _ => generated
             .replace(&format!("{HELD_NAME_HELP}:_default"), &format!("{HELD_NAME_HELP}:_mutex_names"))

@@ -16,7 +16,7 @@ pub struct Revision {
 
 impl Revision {
     pub fn execute(self) -> Result<()> {
-        let mut store = store::open(&self.address, Token::new_v4())?;
+        let mut store = store::open(&self.address, Token::nil())?;
         loop {
             let read = store::retry(|| {
                 store.change(std::slice::from_ref(&self.name), Scope::HOLDERS, |snapshot, commit| {

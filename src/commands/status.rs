@@ -28,7 +28,7 @@ pub enum Form {
 
 impl Status {
     pub fn execute(self) -> Result<Exit> {
-        let mut store = store::open(&self.address, Token::new_v4())?;
+        let mut store = store::open(&self.address, Token::nil())?;
         let waiters = if matches!(self.form, Form::Table | Form::Json) { usize::MAX } else { 0 };
         let mut snapshot = store::retry(|| match &self.names[..] {
             [] => store.list(waiters),

@@ -12,7 +12,7 @@ use super::turn::{Caller, Obstacle, Turn};
 use super::{Claimant, Hold, Request, Timer, foreign_holder};
 use crate::name::{self, Name};
 use crate::report::waiting::{Progress, SHOWN_PLACES, Standing};
-use crate::store::entry::{Grant, Token, Who};
+use crate::store::entry::{Grant, Who, new_token};
 use crate::store::{self, Scope, Watch};
 use crate::sys::clock::{Instant, earliest};
 use crate::sys::{poll, user};
@@ -39,7 +39,7 @@ pub fn acquire(request: &Request, claimant: &mut dyn Claimant) -> Result<Result<
     let mut progress = Progress::new(began);
     loop {
         // A fresh token, so that no late request of an earlier try can touch this one.
-        let hold = Hold::new(&request.address, &request.names, Token::new_v4())?;
+        let hold = Hold::new(&request.address, &request.names, new_token()?)?;
         let caller = Caller { request, claimant, who: who.clone(), token: hold.token, joined: false };
         let mut attempt = Attempt {
             hold,

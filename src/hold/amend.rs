@@ -40,7 +40,7 @@ const NO_OWNER_HINT: &str = "a lock ends with the script that took it, so one th
 
 impl<'a> Amender<'a> {
     pub fn open(selection: &'a Selection) -> Result<Self> {
-        let mut store = store::open(&selection.address, Token::new_v4())?;
+        let mut store = store::open(&selection.address, Token::nil())?;
         // A token may be a waiter's.
         let waiters = if selection.token.is_some() { usize::MAX } else { 0 };
         let seen = store::retry(|| match &selection.names[..] {

@@ -76,7 +76,7 @@ pub fn find() -> Result<Owner> {
     // A container's first process may be the script itself. Otherwise it has only adopted this one.
     let adopted =
         process.pid == 1 && process::stat(std::process::id() as i32).is_none_or(|own| own.session != process.session);
-    if adopted || SERVICES.contains(&process.comm.to_lowercase().as_str()) {
+    if adopted || (SERVICES.contains(&process.comm.to_lowercase().as_str()) && !command.is_interpreter()) {
         return Err(refuse(&format!("the owner would be {} (pid {}) and not a script", process.comm, process.pid)));
     }
     Ok(Owner { process: ProcessId::started(&process)?, program: command.program() })

@@ -3,11 +3,9 @@
 //! Both were forked without an exec. Only the first writes to a pipe that its
 //! parent sits reading.
 
-use std::io::stdout;
 use std::time::Duration;
 
 use procfs::process::{FDPermissions, FDTarget, Process, Stat, StatFlags};
-use rustix::fs::{FileType, fstat};
 
 use crate::sys::clock::Instant;
 use crate::sys::process;
@@ -30,14 +28,21 @@ fn ends(pid: i32) -> Option<Vec<End>> {
     Some(ends.collect())
 }
 
+/// A shell starts `&` commands in a group of their own, or else with SIGINT ignored.
+fn is_background(shell: &Stat) -> bool {
+    let ignores_interrupt = |process: &Stat| process.sigignore & 1 << (libc::SIGINT - 1) != 0;
+    process::stat(shell.ppid)
+        .is_some_and(|parent| parent.pgrp != shell.pgrp || (ignores_interrupt(shell) && !ignores_interrupt(&parent)))
+}
+
 pub fn is_subshell(shell: &Stat) -> bool {
     if shell.flags & StatFlags::PF_FORKNOEXEC.bits() == 0 {
         return false;
     }
-    // After `sudo -u`, the shell's descriptors are hidden, but this process has its stdout.
-    let Some(own) = ends(shell.pid) else {
-        return fstat(stdout()).is_ok_and(|out| FileType::from_raw_mode(out.st_mode) == FileType::Fifo);
-    };
+    // After `sudo -u` the descriptors are hidden. In doubt, a lock had better last too long.
+    let Some(own) = ends(shell.pid) else { return !is_background(shell) };
+    // With stdin closed, any new pipe lands on descriptor 0.
+    let has_stdin = Process::new(shell.pid).is_ok_and(|shell| shell.fd_from_fd(0).is_ok());
     let began = Instant::now();
     loop {
         let is_busy = process::stat(shell.ppid).is_some_and(|parent| "RD".contains(parent.state));
@@ -51,8 +56,9 @@ pub fn is_subshell(shell: &Stat) -> bool {
         }
         return pipes.any(|pipe| {
             let reads = |pid| ends(pid).unwrap_or_default().iter().any(|end| end.pipe == pipe && !end.writes);
-            let feeds_pipeline = parents.iter().any(|end| end.pipe == pipe && (end.writes || end.fd == 0))
-                || process::children(shell.ppid).into_iter().any(|sibling| sibling != shell.pid && reads(sibling));
+            let feeds_pipeline =
+                parents.iter().any(|end| end.pipe == pipe && (end.writes || (end.fd == 0 && has_stdin)))
+                    || process::children(shell.ppid).into_iter().any(|sibling| sibling != shell.pid && reads(sibling));
             !feeds_pipeline
         });
     }

@@ -14,6 +14,13 @@ use crate::sys::process::ProcessId;
 
 pub type Token = uuid::Uuid;
 
+/// Asks the kernel directly. In a static binary, uuid's own source opens two devices first.
+pub fn new_token() -> anyhow::Result<Token> {
+    let mut bytes = [0; 16];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(uuid::Builder::from_random_bytes(bytes).into_uuid())
+}
+
 /// Microseconds on a store's clock. Only differences within one store mean anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stamp(pub u64);

@@ -18,7 +18,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::address::{Product, Url};
-use super::entry::Token;
+use super::entry::{Token, new_token};
 use super::{Decide, Lease, Outage, Scope, Snapshot, Store, Watch};
 use crate::name::Name;
 use crate::sys::clock::{Instant, earliest};
@@ -202,7 +202,7 @@ impl<S: Server> Store for Remote<S> {
                 return Err(outage(format!("the store {} is too busy; try again", self.url)));
             }
             let spread = began.elapsed().min(Duration::from_millis(20));
-            std::thread::sleep(spread.mul_f64(f64::from(Token::new_v4().as_bytes()[0]) / 255.0));
+            std::thread::sleep(spread.mul_f64(f64::from(new_token()?.as_bytes()[0]) / 255.0));
         }
     }
 
