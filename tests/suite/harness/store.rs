@@ -168,17 +168,23 @@ impl Store {
         all.filter(is_ours).map(|process| process.pid.cast_unsigned()).collect()
     }
 
+    /// Signals all of [`Self::processes`]. One that has just ended is no error.
+    pub fn signal_processes(&self, signal: Signal) {
+        for pid in self.processes() {
+            let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
+        }
+    }
+
     /// Kills all of [`Self::processes`], as the death of their host would.
     pub fn kill_processes(&self) {
         eventually("the test's processes are gone", || {
-            let pids = self.processes();
-            // All stop before any dies, so that none can react to the end of another.
-            for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
-                for pid in &pids {
-                    let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
-                }
+            let gone = self.processes().is_empty();
+            if !gone {
+                // All stop before any dies, so that none can react to the end of another.
+                self.signal_processes(Signal::SIGSTOP);
+                self.signal_processes(Signal::SIGKILL);
             }
-            pids.is_empty()
+            gone
         });
     }
 }

@@ -107,12 +107,11 @@ fn a_waiter_suspended_past_its_lease_does_not_run_beside_the_holder(kind: Kind) 
     let first = store.hold("a");
     let host = Store::at(&store.address);
     let sleeper = host.succeed(&store, "a --wait forever").queued();
-    let signal_host = |signal| host.processes().into_iter().for_each(|pid| crate::harness::signal(pid, signal));
-    signal_host(Signal::SIGSTOP);
+    host.signal_processes(Signal::SIGSTOP);
     first.release();
     let second = store.hold_stubbornly("a --wait forever");
 
-    signal_host(Signal::SIGCONT);
+    host.signal_processes(Signal::SIGCONT);
     eventually("the waiter has queued again", || store.waiters("a").len() == 1);
     drop(second);
     sleeper.runs_alone();

@@ -20,7 +20,7 @@ on_every_server!(
     a_lost_reply_causes_no_revision_conflict,
     a_lost_reply_does_not_fail_a_detached_step,
     a_frozen_server_stops_the_job_and_recovers,
-    a_server_restarted_empty_lets_no_jobs_overlap,
+    a_server_restarted_empty_stops_the_jobs_and_recovers,
 );
 
 fn an_unreachable_store_is_69_for_every_command(kind: Kind) {
@@ -161,15 +161,18 @@ fn a_frozen_server_stops_the_job_and_recovers(kind: Kind) {
     store.wait_until_free("a");
 }
 
-fn a_server_restarted_empty_lets_no_jobs_overlap(kind: Kind) {
+fn a_server_restarted_empty_stops_the_jobs_and_recovers(kind: Kind) {
     let mut site = Site::start(kind, "");
     let store = site.store();
     let before = store.hold("b");
     let holder = store.hold_stubbornly("a --grace 1h");
-    let _waiter = store.queue("b");
+    let waiter = store.queue("b");
     site.restart_empty();
-    store.succeed(&store, "a").runs_alone();
+    // Redis loses its data in every restart. An etcd without its disk is another store.
+    if kind == Kind::Redis {
+        store.succeed(&store, "a").runs_alone();
+    }
     holder.finish().exits(76);
     before.mutex.finish().exits(76);
-    assert!(store.hold("a").revision > before.revision);
+    assert!(waiter.granted().revision > before.revision);
 }

@@ -11,12 +11,13 @@ on_every_server!(
     prefixes_keep_stores_apart,
     a_path_is_a_usage_error,
     a_server_can_be_given_by_its_host_name,
+    the_record_of_revisions_does_not_get_a_key_for_each_name,
 );
 
 fn nothing_but_revisions_is_left_after_release(kind: Kind) {
     let site = Site::start(kind, "");
     let store = site.store();
-    store.assert_free("a b c");
+    store.assert_free("a b c other");
     let revisions = site.keys();
     assert!(revisions.iter().all(|key| key.starts_with("mutex")), "{revisions:?}");
 
@@ -72,4 +73,11 @@ fn a_server_can_be_given_by_its_host_name(kind: Kind) {
     let waiter = store.queue("a");
     script.close_stdin();
     waiter.granted().release();
+}
+
+fn the_record_of_revisions_does_not_get_a_key_for_each_name(kind: Kind) {
+    let site = Site::start(kind, "");
+    let script = "set -e; for n in $(seq 40); do mutex run $(seq -f $n-%g 64) -- true; done";
+    site.store().sh(script).run().exits(0);
+    assert!(site.keys().len() <= 1024);
 }
