@@ -51,7 +51,7 @@ fn the_job_has_the_terminal_on_every_stream() {
 #[test]
 fn ctrl_c_ends_a_loop() {
     let store = Store::local();
-    let line = "for i in 1 2; do mutex run db -c \"echo round $i; exec cat\"; done";
+    let line = "for i in 1 2; do mutex run db -- cat <(echo round $i) -; done";
     store.install_script("loop", line);
     let mut terminal = Terminal::bash(&store);
     for line in [line, "bash loop"] {
@@ -203,7 +203,7 @@ fn a_lock_taken_at_the_prompt_lasts_as_long_as_the_shell() {
     let mut terminal = Terminal::bash(&store);
     terminal.enter("mutex lock db");
     terminal.prompt();
-    terminal.enter("sh -c 'echo busy; exec cat'");
+    terminal.enter("cat <(echo busy) -");
     terminal.expect("busy");
     terminal.press(CTRL_C);
     terminal.prompt();
@@ -219,10 +219,11 @@ fn a_wait_is_one_live_line() {
     let mut terminal = Terminal::bash(&store);
     terminal.enter("mutex run db --wait forever -- echo finished");
     terminal.expect("migrating");
-    let redrawn = terminal.expect("2s");
-    assert!(redrawn.contains('\r'), "{redrawn:?}");
+    let [earlier, later] = [(); 2].map(|()| terminal.expect("migrating"));
+    assert_ne!(earlier, later, "the time waited stands still");
+    assert!(later.contains('\r') && later.contains(&holder.job.to_string()), "{later:?}");
     holder.release();
-    let shown = redrawn + &terminal.expect("finished");
+    let shown = earlier + &later + &terminal.expect("finished");
     assert!(!shown.contains('\n'), "{shown:?}");
 }
 
