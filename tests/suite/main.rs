@@ -2,7 +2,6 @@
 
 mod contract;
 mod generated;
-#[allow(dead_code, unused_imports, unused_macros)]
 mod harness;
 mod local;
 mod recipes;

@@ -1,11 +1,12 @@
 //! Only the server's clock decides when a hold ends.
 
+use std::env;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use super::on_every_server;
-use crate::harness::{Holder, Kind, LEASE, Launch, Store, Waiter, lacks_program};
+use crate::harness::{Holder, Kind, LEASE, Launch, Store, Waiter, lacks, lacks_program};
 
 on_every_server!(a_client_clock_an_hour_off_changes_nothing);
 
@@ -14,14 +15,15 @@ static DYNAMIC_MUTEX: LazyLock<String> = LazyLock::new(|| {
     let target = concat!(env!("CARGO_TARGET_TMPDIR"), "/dynamic");
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--frozen", "--quiet", "--target-dir", target, "--message-format=json"]);
-    let build = cargo.env("RUSTFLAGS", "").output().unwrap();
+    let build = cargo.env("RUSTFLAGS", "").env("CARGO_PROFILE_DEV_DEBUG", "false").output().unwrap();
     assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
     let messages = serde_json::Deserializer::from_slice(&build.stdout).into_iter::<serde_json::Value>();
     messages.flatten().find_map(|message| Some(message["executable"].as_str()?.to_owned())).unwrap()
 });
 
 fn a_client_clock_an_hour_off_changes_nothing(kind: Kind) {
-    if lacks_program("faketime") {
+    let may_build = env::var_os("CI").is_some();
+    if lacks_program("faketime") || lacks("CI=1, as it takes a minute to build a second binary", may_build) {
         return;
     }
     let store = Store::of(kind).unwrap();
