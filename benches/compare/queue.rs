@@ -1,12 +1,15 @@
 //! A queue of real waiters behind one holder, and the time from each job to the next.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, PipeReader, Write};
-use std::process::{Child, Stdio};
+use std::io::{self, PipeReader};
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::Child;
 use std::time::Duration;
 use std::{env, thread};
 
+use nix::sys::stat::Mode;
 use nix::time::{ClockId, clock_gettime};
+use nix::unistd::mkfifo;
 
 use crate::harness::eventually;
 use crate::timing::{interleave, median};
@@ -39,6 +42,8 @@ pub fn hand_off(rounds: usize, waiters: usize, tools: &mut [Tool]) -> Vec<f64> {
 pub struct Queue<'a> {
     tool: &'a Tool<'a>,
     holder: Child,
+    /// The holder's job ends when this is closed.
+    gate: Option<File>,
     pub waiters: Vec<Child>,
     /// Ends when the last waiter does.
     stderr: PipeReader,
@@ -47,12 +52,16 @@ pub struct Queue<'a> {
 impl<'a> Queue<'a> {
     /// Returns when all of the waiters have their places.
     pub fn form(tool: &'a Tool, waiters: usize) -> Self {
-        let mut cat = tool.run("cat");
-        cat.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut holder = cat.spawn().unwrap();
-        writeln!(holder.stdin.as_ref().unwrap()).unwrap();
-        let echo = BufReader::new(holder.stdout.take().unwrap()).lines().next();
-        assert!(echo.is_some(), "{cat:?} did not run its job");
+        // A FIFO, because `etcdctl lock` gives its job no stdin.
+        let fifo = tool.path("gate");
+        mkfifo(&fifo, Mode::S_IRWXU).unwrap();
+        let holder = tool.run("cat").arg(&fifo).spawn().unwrap();
+        let mut gate = None;
+        eventually("the holder's job runs", || {
+            gate = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&fifo).ok();
+            gate.is_some()
+        });
+        fs::remove_file(fifo).unwrap();
 
         // A file, because a pipe would wake this process in the middle of each hand-off.
         let mut readings = File::options();
@@ -62,7 +71,7 @@ impl<'a> Queue<'a> {
         waiter.arg(JOB).stderr(writer);
         waiter.stdout(readings.open(tool.path(READINGS)).unwrap());
 
-        let mut queue = Self { tool, holder, waiters: Vec::new(), stderr };
+        let mut queue = Self { tool, holder, gate, waiters: Vec::new(), stderr };
         for _ in 0..waiters {
             queue.waiters.push(waiter.spawn().unwrap());
         }
@@ -72,7 +81,7 @@ impl<'a> Queue<'a> {
 
     /// Lets everyone through, and returns the seconds between successive jobs.
     pub fn drain(mut self) -> Vec<f64> {
-        self.holder.stdin = None;
+        self.gate = None;
         io::copy(&mut self.stderr, &mut io::stderr()).unwrap();
         for process in self.processes() {
             assert!(process.wait().unwrap().success());
