@@ -16,7 +16,7 @@ mod signals;
 mod status;
 mod time_limits;
 
-use crate::harness::{Launch, Process, Store};
+use crate::harness::{Launch, Process, Store, eventually};
 
 /// A token that no hold has.
 const UNKNOWN_TOKEN: &str = "5d3c1c1e-7d0b-4a59-9a55-0c6f4c8f3a11";
@@ -29,7 +29,12 @@ const INCREMENT: &str = "mkdir inside && read -r n <count && echo $((n + 1)) >co
 fn count_with(store: &Store, scripts: impl IntoIterator<Item = String>) -> u32 {
     std::fs::write(store.path("count"), "0\n").unwrap();
     let start = |script| store.sh(&format!("set -e\n{script}")).start();
-    let workers: Vec<Process> = scripts.into_iter().map(start).collect();
+    let mut workers: Vec<Process> = scripts.into_iter().map(start).collect();
+    // The deadline is for each step, since a busy machine may need longer for them all.
+    let mut progress = || workers.iter_mut().any(Process::is_running).then(|| store.read("count"));
+    while let before @ Some(_) = progress() {
+        eventually("the count moves on", || progress() != before);
+    }
     for worker in workers {
         worker.finish().exits(0);
     }
