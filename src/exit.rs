@@ -26,9 +26,9 @@ impl Exit {
         anyhow::Error::new(Failure { exit: self, message: message.to_string() })
     }
 
-    /// An error with no status of its own came from the store or the system.
-    pub fn of(error: &anyhow::Error) -> Self {
-        error.downcast_ref::<Failure>().map_or(Self::UNAVAILABLE, |failure| failure.exit)
+    /// The status that `because` gave the error, if it did.
+    pub fn of(error: &anyhow::Error) -> Option<Self> {
+        error.downcast_ref::<Failure>().map(|failure| failure.exit)
     }
 }
 

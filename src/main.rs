@@ -26,6 +26,7 @@ fn run(arguments: &[OsString]) -> Exit {
     let outcome = cli::parse(arguments).and_then(commands::execute);
     outcome.unwrap_or_else(|error| {
         report::error(&error);
-        Exit::of(&error)
+        // Any other error came from the store or the system.
+        Exit::of(&error).unwrap_or(Exit::UNAVAILABLE)
     })
 }

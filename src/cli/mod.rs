@@ -17,8 +17,10 @@ use crate::hold::guard;
 use crate::report::{self, Volume};
 
 pub fn parse(arguments: &[OsString]) -> Result<Action> {
-    if arguments.get(1).is_some_and(|first| first == guard::ARGUMENT) {
-        return Ok(Action::Guard);
+    if let [_, first, handover] = arguments
+        && first == guard::ARGUMENT
+    {
+        return Ok(Action::Guard(handover.to_string_lossy().parse()?));
     }
     let mut command = definition::command();
     let matches = command.try_get_matches_from_mut(arguments);
@@ -35,5 +37,5 @@ pub fn parse(arguments: &[OsString]) -> Result<Action> {
             None => Err(anyhow::anyhow!("a command is missing; try mutex run NAME -- COMMAND, or see mutex --help")),
         },
     };
-    action.map_err(|error| Exit::USAGE.because(format!("{error:#}")))
+    action.map_err(|error| Exit::of(&error).unwrap_or(Exit::USAGE).because(format!("{error:#}")))
 }

@@ -96,12 +96,15 @@ impl<'a> Values<'a> {
     /// From `--store`, or else from the first of these variables that is set.
     pub fn address(self, variables: &[&str]) -> Result<Address> {
         if let Some(text) = self.text("store") {
-            return Address::parse(text).context("--store");
+            return Address::parse(text).context("--store")?.with_secrets();
         }
         match variables.iter().find_map(|&name| Some((name, std::env::var_os(name)?))) {
-            Some((name, text)) => {
-                text.to_str().context("it is not UTF-8").and_then(Address::parse).context(name.to_owned())
-            }
+            Some((name, text)) => text
+                .to_str()
+                .context("it is not UTF-8")
+                .and_then(Address::parse)
+                .context(name.to_owned())?
+                .with_secrets(),
             None => Ok(Address::host_default()),
         }
     }

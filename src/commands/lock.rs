@@ -108,7 +108,7 @@ impl Lock {
         };
         let text = if self.json { report::json(&receipt)? } else { format!("{}\n", receipt.token) };
         if let Err(error) = report::print(&text) {
-            hold.cancel()?;
+            crate::store::retry(|| hold.cancel())?;
             return Err(error).context("gave the lock up again, since nobody could learn its token");
         }
         if let Some(mut owner) = script.owner {
@@ -119,8 +119,8 @@ impl Lock {
             daemon::let_go()?;
             foreground.dismiss();
             hold.keep(&mut owner, false);
-            hold.release();
         }
+        hold.release();
         Ok(Exit::SUCCESS)
     }
 }

@@ -22,7 +22,8 @@ pub enum Action {
     Revision(revision::Revision),
     /// Help, the manual or completions.
     Print(String),
-    Guard,
+    /// With the descriptor of what it is to take over.
+    Guard(std::os::fd::RawFd),
 }
 
 pub fn execute(action: Action) -> Result<Exit> {
@@ -34,7 +35,7 @@ pub fn execute(action: Action) -> Result<Exit> {
         Action::Renew(renew) => renew.execute(),
         Action::Revision(revision) => revision.execute(),
         Action::Print(text) => report::page(&text),
-        Action::Guard => guard::take_over(),
+        Action::Guard(handover) => guard::take_over(handover),
     }?;
     Ok(Exit::SUCCESS)
 }

@@ -31,7 +31,7 @@ impl Renew {
         let renewed = amender.rewrite(&whole, |entry, now| {
             entry.grant.iter_mut().for_each(|grant| grant.term = self.ttl.map(|ttl| Term::starting(now, ttl)));
             let stands = entry.order.is_none() && !entry.is_done();
-            entry.plan_stay(now);
+            entry.replan_stay(now);
             stands
         })?;
         match named.iter().find(|target| !renewed.iter().any(|done| done.name == target.name)) {

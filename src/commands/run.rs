@@ -12,7 +12,7 @@ use crate::hold::{self, Claimant, Ending, Granted, Hold, Refusal, Request};
 use crate::job::Launch;
 use crate::owner::Command;
 use crate::store::entry::{Grant, Kind, Token};
-use crate::store::{self, Scope};
+use crate::store::{self, Deadline, Scope};
 use crate::sys::daemon::{self, Foreground};
 use crate::sys::process::ProcessId;
 use crate::{duration, name, report};
@@ -142,11 +142,7 @@ impl Run {
     fn borrow_holds(&mut self) -> Result<Result<Option<Terms>, Refusal>> {
         let request = &mut self.request;
         let mut store = store::open(&request.address, Token::nil())?;
-        let deadline = request.wait.map(|wait| crate::sys::clock::Instant::now() + wait);
-        let snapshot = store::persist(
-            || deadline.is_none_or(|end| !end.has_passed()),
-            || store.read(&request.names, Scope::HOLDERS),
-        )?;
+        let snapshot = Deadline::after(request.wait).persist(|| store.read(&request.names, Scope::HOLDERS))?;
         if let Some(reason) = hold::conflict(request, &snapshot.locks[0]) {
             return Ok(Err(Refusal::Conflict(reason)));
         }

@@ -6,9 +6,9 @@ use crate::exit::Exit;
 use crate::hold::foreign_holder;
 use crate::name::Name;
 use crate::report;
+use crate::store;
 use crate::store::address::Address;
 use crate::store::entry::Token;
-use crate::store::{self, Scope};
 
 pub struct Status {
     pub address: Address,
@@ -30,10 +30,7 @@ impl Status {
     pub fn execute(self) -> Result<Exit> {
         let mut store = store::open(&self.address, Token::nil())?;
         let waiters = if matches!(self.form, Form::Table | Form::Json) { usize::MAX } else { 0 };
-        let mut snapshot = store::retry(|| match &self.names[..] {
-            [] => store.list(waiters),
-            names => store.read(names, Scope::Front(waiters)),
-        })?;
+        let mut snapshot = store.survey(&self.names, waiters)?;
         if self.names.is_empty() {
             snapshot.locks.retain(|lock| lock.queue().next().is_some());
             snapshot.locks.sort_by(|one, other| one.name.cmp(&other.name));

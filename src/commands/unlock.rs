@@ -28,7 +28,7 @@ impl Unlock {
         let released = amender.rewrite(&amender.callers()?, |entry, now| {
             let was_held = !entry.is_done();
             entry.order = Some(Order::Release);
-            entry.plan_stay(now);
+            entry.replan_stay(now);
             was_held
         })?;
         for target in &released {

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::unistd::geteuid;
 
 use super::guard::Ward;
@@ -12,8 +12,8 @@ use super::turn::{Caller, Obstacle, Turn};
 use super::{Claimant, Hold, Request, Timer, foreign_holder};
 use crate::name::{self, Name};
 use crate::report::waiting::{Progress, SHOWN_PLACES, Standing};
-use crate::store::entry::{Grant, Who, new_token};
-use crate::store::{self, Scope, Watch};
+use crate::store::entry::{Grant, Kind, Who, new_token};
+use crate::store::{self, Deadline, Scope, Watch};
 use crate::sys::clock::{Instant, earliest};
 use crate::sys::{poll, user};
 use crate::{duration, report};
@@ -36,29 +36,37 @@ pub fn acquire(request: &Request, claimant: &mut dyn Claimant) -> Result<Result<
     let uid = geteuid().as_raw();
     let user = request.address.is_remote().then(|| user::name(uid));
     let who = Who { program: claimant.program(), uid, user, host: user::host(), note: request.note.clone() };
-    let mut progress = Progress::new(began);
+    let (mut progress, deadline) = (Progress::new(began), Deadline::after(request.wait));
+    let mut overtime = false;
     loop {
         // A fresh token, so that no late request of an earlier try can touch this one.
         let hold = Hold::new(&request.address, &request.names, new_token()?)?;
-        let caller = Caller { request, claimant, who: who.clone(), token: hold.token, joined: false };
-        let mut attempt = Attempt {
-            hold,
-            caller,
-            progress: &mut progress,
-            deadline: request.wait.map(|wait| began + wait),
-            placed: false,
-        };
-        match attempt.run()? {
+        let caller =
+            Caller { request, claimant, who: who.clone(), token: hold.token, joined: false, has_claimed: false };
+        let mut attempt = Attempt { hold, caller, progress: &mut progress, deadline, placed: false };
+        match attempt.run().map_err(|error| attempt.fail(error))? {
             Some(Ok(grant)) => {
                 let mut hold = attempt.hold;
                 hold.timer = grant.term.map(Timer::start);
+                let min_hold =
+                    request.min_hold.filter(|_| request.address.is_remote() && claimant.kind() != Kind::Detached);
+                hold.min_hold_ends = min_hold.map(|min_hold| Instant::now() + min_hold);
                 progress.granted(&request.names);
                 report::step(format_args!("holding {} with token {}", name::list(&request.names), hold.token));
                 return Ok(Ok(Granted { hold, grant, waited: began.elapsed() }));
             }
             Some(Err(refusal)) => return Ok(Err(refusal)),
-            None => report::step(format_args!("lost the place in the queue, and joining it again")),
+            None if attempt.may_stay() => {
+                deadline.persist(|| attempt.hold.cancel()).map_err(|error| attempt.fail(error))?
+            }
+            None => {}
         }
+        ensure!(
+            !std::mem::replace(&mut overtime, deadline.has_passed()),
+            "the store {} keeps losing this call's place in the queue; check its health",
+            request.address
+        );
+        report::step("lost the place in the queue, and joining it again");
     }
 }
 
@@ -67,19 +75,34 @@ struct Attempt<'a> {
     hold: Hold,
     caller: Caller<'a>,
     progress: &'a mut Progress,
-    deadline: Option<Instant>,
+    deadline: Deadline,
     placed: bool,
 }
 
 impl Attempt<'_> {
+    /// Whether a grant that this call never heard of would outlast it.
+    fn may_stay(&self) -> bool {
+        let has_stay = self.caller.request.min_hold.is_some() || self.caller.claimant.kind() == Kind::Detached;
+        has_stay && self.caller.has_claimed
+    }
+
+    fn fail(&mut self, error: anyhow::Error) -> anyhow::Error {
+        if !self.may_stay() || self.hold.cancel().is_ok() {
+            return error;
+        }
+        anyhow::anyhow!(
+            "{error:#}; in case the lock was granted, run mutex unlock --force --token {} later",
+            self.hold.token
+        )
+    }
+
     /// `None` if the place was lost.
     fn run(&mut self) -> Result<Option<Result<Grant, Refusal>>> {
         let deadline = self.deadline;
-        let may_wait = || !deadline.is_some_and(Instant::has_passed);
         let reason = loop {
-            match store::persist(may_wait, || self.look(may_wait()))? {
+            match deadline.persist(|| self.look(!deadline.has_passed()))? {
                 // A grant that was slow in coming may have lapsed on the way.
-                Turn::Go(_) if self.hold.store.lease().is_some_and(|lease| lease.due().has_passed()) => {}
+                Turn::Go(_) if self.hold.store.lease().is_some_and(|lease| lease.stale().has_passed()) => {}
                 Turn::Go(grant) => return Ok(Some(Ok(grant))),
                 Turn::Displaced => return Ok(None),
                 Turn::Conflict(reason) => return Ok(Some(Err(Refusal::Conflict(reason)))),
@@ -107,7 +130,7 @@ impl Attempt<'_> {
 
     fn look(&mut self, may_wait: bool) -> Result<Turn> {
         let Hold { store, names, flocks, .. } = &mut self.hold;
-        if store.lease().is_some_and(|lease| lease.due().has_passed()) && !store.renew()? {
+        if self.caller.joined && store.lease().is_some_and(|lease| lease.due().has_passed()) && !store.renew()? {
             return Ok(Turn::Displaced);
         }
         let (turn, wrote) = store.change(names, self.caller.scope(), |snapshot, commit| {
@@ -138,16 +161,12 @@ impl Attempt<'_> {
     /// Looks for holds above this call, which may be waiting for it in turn.
     fn check_kin(&mut self) -> Result<Option<String>> {
         let kin = Kin::default();
-        let deadline = self.deadline;
         let Hold { store, names, token, .. } = &mut self.hold;
-        let (snapshot, deadlock) = store::persist(
-            || !deadline.is_some_and(Instant::has_passed),
-            || {
-                let snapshot = store.read(names, Scope::HOLDERS)?;
-                let deadlock = kin.deadlock(&mut **store, &snapshot, *token)?;
-                Ok((snapshot, deadlock))
-            },
-        )?;
+        let (snapshot, deadlock) = self.deadline.persist(|| {
+            let snapshot = store.read(names, Scope::HOLDERS)?;
+            let deadlock = kin.deadlock(&mut **store, &snapshot, *token)?;
+            Ok((snapshot, deadlock))
+        })?;
         let owner = self.caller.claimant.process(false)?;
         if let Some(lock) = snapshot.locks.iter().find(|lock| kin.own_script_holds(lock, owner)) {
             report::note(format_args!("this call's own script holds {}; waiting for it to unlock", lock.name));
@@ -158,8 +177,8 @@ impl Attempt<'_> {
     /// Until the store must be looked at again.
     fn sleep(&mut self, obstacle: &Obstacle) -> Result<()> {
         let (name, blockers, ends) = match obstacle {
-            Obstacle::Queue(name, blockers) => (name.clone(), &blockers[..], self.deadline),
-            Obstacle::File(name) => (name.clone(), &[][..], self.deadline),
+            Obstacle::Queue(name, blockers) => (name.clone(), &blockers[..], self.deadline.0),
+            Obstacle::File(name) => (name.clone(), &[][..], self.deadline.0),
             Obstacle::Settling(left) => (self.hold.names[0].clone(), &[][..], Some(Instant::now() + *left)),
         };
         match obstacle {
@@ -176,7 +195,7 @@ impl Attempt<'_> {
             }
             let Hold { store, flocks, .. } = &mut self.hold;
             let fds: Vec<BorrowedFd> = flocks.awaited().into_iter().chain(self.caller.claimant.departure()).collect();
-            let until = earliest([ends, store.lease().map(|lease| lease.due())]);
+            let until = earliest([ends, store.lease().filter(|_| self.caller.joined).map(|lease| lease.due())]);
             let changed = match store.wait(Watch::Others(&name, blockers), &fds, earliest([until, self.progress.due()]))
             {
                 Err(error) if error.is::<store::Outage>() => {

@@ -43,10 +43,7 @@ impl<'a> Amender<'a> {
         let mut store = store::open(&selection.address, Token::nil())?;
         // A token may be a waiter's.
         let waiters = if selection.token.is_some() { usize::MAX } else { 0 };
-        let seen = store::retry(|| match &selection.names[..] {
-            [] => store.list(waiters),
-            names => store.read(names, Scope::Front(waiters)),
-        })?;
+        let seen = store.survey(&selection.names, waiters)?;
         Ok(Self { selection, store, scope: Scope::Front(waiters), seen })
     }
 
@@ -91,7 +88,7 @@ impl<'a> Amender<'a> {
 
     /// All the entries of the holds that these belong to.
     pub fn whole(&mut self, part: &[Target]) -> Result<Vec<Target>> {
-        self.seen = store::retry(|| self.store.list(0))?;
+        self.seen = self.store.survey(&[], 0)?;
         Ok(self.targets(|_, entry| !entry.is_done() && part.iter().any(|target| target.entry.token == entry.token)))
     }
 
@@ -130,28 +127,40 @@ impl<'a> Amender<'a> {
 
     /// Applies `edit` to each target as it stands now. Returns those that it took, as they were first seen.
     pub fn rewrite(&mut self, targets: &[Target], edit: impl Fn(&mut Entry, Stamp) -> bool) -> Result<Vec<Target>> {
-        let mut taken = vec![false; targets.len()];
+        let mut taken = Vec::new();
         // No larger than the largest commit that a single call makes.
-        for (targets, taken) in targets.chunks(MAX_NAMES).zip(taken.chunks_mut(MAX_NAMES)) {
+        for targets in targets.chunks(MAX_NAMES) {
             let mut names: Vec<_> = targets.iter().map(|target| target.name.clone()).collect();
             names.dedup();
-            store::retry(|| {
-                self.store.change(&names, self.scope, |snapshot, commit| {
-                    for (target, taken) in targets.iter().zip(&mut *taken) {
-                        let lock = snapshot.locks.iter().find(|lock| lock.name == target.name);
-                        if let Some(mut entry) = lock.and_then(|lock| lock.find(target.entry.token)).cloned()
-                            && edit(&mut entry, snapshot.now)
-                        {
-                            commit.entries.push((target.name.clone(), entry));
-                            // Stays true on a retry, which may meet this very change.
-                            *taken = true;
-                        }
-                    }
-                    Ok(())
-                })
+            // Those that an order may have reached with no reply, and that are then not found again.
+            let mut perhaps_ended = vec![false; targets.len()];
+            let edited = store::retry(|| {
+                let mut ending = vec![false; targets.len()];
+                let edited = self.store.change(&names, self.scope, |snapshot, commit| {
+                    let edit_one = |(target, ending): (&Target, &mut bool)| {
+                        let lock = snapshot.locks.iter().find(|lock| lock.name == target.name)?;
+                        let mut entry = lock.find(target.entry.token)?.clone();
+                        edit(&mut entry, snapshot.now).then_some(())?;
+                        *ending |= entry.order.is_some();
+                        commit.entries.push((target.name.clone(), entry));
+                        Some(())
+                    };
+                    Ok(targets.iter().zip(&mut ending).map(edit_one).collect::<Vec<_>>())
+                });
+                perhaps_ended
+                    .iter_mut()
+                    .zip(ending)
+                    .for_each(|(perhaps, ending)| *perhaps |= ending && edited.is_err());
+                edited
             })?;
+            let outcomes = targets.iter().zip(edited).zip(perhaps_ended);
+            taken.extend(
+                outcomes
+                    .filter(|((_, edited), ended)| edited.is_some() || *ended)
+                    .map(|((target, _), _)| target.clone()),
+            );
         }
-        Ok(targets.iter().zip(taken).filter(|(_, taken)| *taken).map(|(target, _)| target.clone()).collect())
+        Ok(taken)
     }
 
     /// Waits until the target is out of everyone's way. Returns it if it is not by the deadline.
@@ -159,7 +168,7 @@ impl<'a> Amender<'a> {
         let deadline = Instant::now() + limit;
         let Target { name, entry } = target;
         loop {
-            let snapshot = store::retry(|| self.store.read(std::slice::from_ref(name), Scope::HOLDERS))?;
+            let snapshot = self.store.survey(std::slice::from_ref(name), 0)?;
             // An attendant that was told to leave still has the path's flock.
             let in_the_way = |left: &&Entry| left.counts() || name.as_path().is_some();
             let Some(left) = snapshot.locks[0].find(entry.token).filter(in_the_way) else { return Ok(None) };

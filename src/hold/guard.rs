@@ -3,10 +3,13 @@
 //! It shares the first one's descriptors, so the entries never look dead in
 //! between. Where there is a lease it also renews it, in case the first is stopped.
 
+use std::fs::File;
+use std::io::{Read, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +25,6 @@ use crate::sys::{daemon, poll};
 
 /// The argument that makes this program a guard.
 pub const ARGUMENT: &str = "--guard";
-const VARIABLE: &str = "MUTEX_GUARD";
 
 /// What a guard keeps the hold for.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -48,6 +50,7 @@ struct Handover {
 
 pub(super) struct Guard {
     understudy: Understudy,
+    _handover: File,
     pub ward: Ward,
 }
 
@@ -73,16 +76,22 @@ impl Guard {
             Ward::Holder { pidfd, .. } => Some(pidfd),
         };
         let flocks = handover.flocks.iter().map(|flock| flock.1);
+        // In memory rather than in an argument, since it can hold a password.
+        let mut file = File::from(memfd_create("mutex", MemfdFlags::CLOEXEC)?);
+        file.write_all(&postcard::to_stdvec(&handover)?)?;
         let cue = Cue {
-            arguments: &["mutex", ARGUMENT],
-            variables: &[(VARIABLE, serde_json::to_string(&handover)?)],
+            arguments: &["mutex", ARGUMENT, &file.as_raw_fd().to_string()],
             parent,
             // Short holds are over before this costs anything.
             after: handover.lease.filter(|_| subject.is_some()).map(|lease| lease.length / 8),
-            descriptors: flocks.chain(handover.lifelines.clone()).chain([handover.parent]).collect(),
+            descriptors: flocks.chain(handover.lifelines.clone()).chain([handover.parent, file.as_raw_fd()]).collect(),
             last_resort: subject,
         };
-        Ok(Self { understudy: Understudy::new(cue).context("cannot start a process to guard the lock")?, ward })
+        Ok(Self {
+            understudy: Understudy::new(cue).context("cannot start a process to guard the lock")?,
+            _handover: file,
+            ward,
+        })
     }
 
     pub fn pid(&self) -> i32 {
@@ -91,11 +100,13 @@ impl Guard {
 }
 
 /// The whole life of a guard that has stepped in.
-pub fn take_over() -> Result<()> {
+pub fn take_over(handover: RawFd) -> Result<()> {
     // The exec named it after /proc/self/exe.
     nix::sys::prctl::set_name(c"mutex")?;
-    let handover: Handover =
-        serde_json::from_str(&std::env::var(VARIABLE).context("only mutex itself starts a guard")?)?;
+    let (mut file, mut bytes) = (File::from(daemon::inherit(handover)?), Vec::new());
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    let handover: Handover = postcard::from_bytes(&bytes)?;
     let parent = daemon::inherit(handover.parent)?;
     let mut hold = Hold::new(&handover.address, &handover.names, handover.token)?;
     let lifelines = handover.lifelines.into_iter().map(daemon::inherit).collect::<Result<_>>()?;

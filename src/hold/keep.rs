@@ -9,7 +9,7 @@ use super::{Hold, Timer};
 use crate::name::Name;
 use crate::report;
 use crate::store::entry::{Care, Entry, Order, Term};
-use crate::store::{Commit, Lease, Scope, Snapshot, Watch};
+use crate::store::{Lease, Scope, Watch};
 use crate::sys::clock::{Instant, earliest};
 use crate::sys::{poll, signal};
 
@@ -38,116 +38,146 @@ pub enum Ending {
     Lost,
 }
 
+impl Hold {
+    /// Returns when the subject is over. No failure of the store makes it return sooner.
+    /// With `unread`, it begins by reading the entries.
+    pub fn keep(&mut self, subject: &mut dyn Subject, unread: bool) -> Option<Ending> {
+        let mut keeper = Keeper { hold: self, subject, unread, contact: Contact::Good, ending: None };
+        while !keeper.subject.advance(keeper.guard()) {
+            if keeper.judge() {
+                continue;
+            }
+            if keeper.hold.names.is_empty() && !keeper.subject.is_child() {
+                break;
+            }
+            keeper.sleep();
+        }
+        keeper.ending
+    }
+}
+
+/// With the store.
+#[derive(Clone, Copy, PartialEq)]
+enum Contact {
+    Good,
+    RetryAt(Instant),
+    /// The hold is lost, so there is nothing more to ask.
+    Over,
+}
+
+struct Keeper<'a> {
+    hold: &'a mut Hold,
+    subject: &'a mut dyn Subject,
+    unread: bool,
+    contact: Contact,
+    ending: Option<Ending>,
+}
+
 /// What the store says of a hold.
 #[derive(Default)]
 struct News {
     released: Vec<Name>,
     ending: Option<Ending>,
+    /// A term other than the one known.
     renewed: Option<Option<Term>>,
 }
 
-impl Hold {
-    /// Returns when the subject is over. No failure of the store makes it return sooner.
-    pub fn keep(&mut self, subject: &mut dyn Subject, mut unread: bool) -> Option<Ending> {
-        let (mut ending, mut lost) = (None, false);
-        let mut retry_at: Option<Instant> = None;
-        while !subject.advance(self.guard_pid()) {
-            let expired = self.timer.filter(|timer| ending.is_none() && timer.ends.has_passed());
-            let mut cause = None;
-            if !lost && retry_at.is_none_or(Instant::has_passed) {
-                retry_at = None;
-                match self.tend(unread || expired.is_some()) {
-                    Ok(_) if self.names.is_empty() && !subject.is_child() => break,
-                    Ok(news) => (cause, unread) = (news, false),
-                    Err(error) => retry_at = Some(self.after_failure(&error)),
-                }
+impl Keeper<'_> {
+    fn guard(&self) -> Option<i32> {
+        self.hold.guard.as_ref().map(|guard| guard.pid())
+    }
+
+    fn timer(&self) -> Option<Timer> {
+        self.hold.timer.filter(|_| self.ending.is_none())
+    }
+
+    /// Returns whether it has told the subject to stop.
+    fn judge(&mut self) -> bool {
+        let expired = self.timer().filter(|timer| timer.ends.has_passed()).map(|timer| Ending::Expired(timer.term.ttl));
+        let cause = match self.contact {
+            Contact::Over => return false,
+            Contact::RetryAt(moment) if !moment.has_passed() => expired,
+            _ => {
+                self.contact = Contact::Good;
+                self.tend(expired.is_some()).map_err(|error| self.fail(&error)).unwrap_or(expired)
+            }
+        };
+        let (cause, latest) = match (cause, self.hold.store.lease()) {
+            // The server has let go, so the next holder may be starting already.
+            (Some(Ending::Lost), Some(lease)) => {
+                (Ending::Lost, Some(lease.last_safe().min(Instant::now() + lease.retry_after())))
             }
             // Judged after the renewal, which a process that was stopped gets one chance at.
-            let lease = self.store.lease().filter(|_| !lost);
-            if lease.is_some_and(|lease| lease.doubtful().has_passed()) {
-                cause = Some(Ending::Lost);
-            }
-            let expired =
-                self.timer.filter(|timer| timer.ends.has_passed()).map(|timer| Ending::Expired(timer.term.ttl));
-            lost |= cause == Some(Ending::Lost);
-            if let Some(cause) = cause
-                .or(expired.filter(|_| retry_at.is_some()))
-                .filter(|&cause| ending.is_none() || cause == Ending::Lost)
-            {
-                subject.stop(lease.filter(|_| lost).map(Lease::last_safe), self.guard_pid());
-                ending.get_or_insert(cause);
-                report::step(format_args!("stopping: {cause:?}"));
-                continue;
-            }
-
-            let (fds, subject_due) = subject.wakers();
-            let urgent = earliest([subject_due, self.timer.filter(|_| ending.is_none()).map(|timer| timer.ends)]);
-            // Being stopped must not stretch a time limit.
-            let _resume = urgent.map(signal::resume_at);
-            let until = earliest([urgent, lease.map(Lease::doubtful), retry_at.or(lease.map(Lease::due))]);
-            let watched = match retry_at {
-                None if !lost => self.store.wait(Watch::Own, &fds, until),
-                _ => poll::wait(&fds, until).map(|_| false).map_err(Into::into),
-            };
-            unread |= watched.unwrap_or_else(|error| {
-                retry_at = Some(self.after_failure(&error));
-                true
-            });
+            (_, Some(lease)) if lease.doubtful().has_passed() => (Ending::Lost, Some(lease.last_safe())),
+            (Some(cause), _) if self.ending.is_none() => (cause, None),
+            _ => return false,
+        };
+        self.subject.stop(latest, self.guard());
+        self.ending.get_or_insert(cause);
+        if cause == Ending::Lost {
+            self.contact = Contact::Over;
         }
-        ending
+        report::step(format_args!("stopping: {cause:?}"));
+        true
     }
 
-    fn guard_pid(&self) -> Option<i32> {
-        self.guard.as_ref().map(|guard| guard.pid())
+    fn sleep(&mut self) {
+        let (fds, subject_due) = self.subject.wakers();
+        let urgent = earliest([subject_due, self.timer().map(|timer| timer.ends)]);
+        // Being stopped must not stretch a time limit.
+        let _resume = urgent.map(signal::resume_at);
+        let lease = self.hold.store.lease();
+        let unwatched = |until| poll::wait(&fds, until).map(|_| false).map_err(Into::into);
+        let changed = match self.contact {
+            Contact::Good => self.hold.store.wait(Watch::Own, &fds, earliest([urgent, lease.map(Lease::due)])),
+            Contact::RetryAt(moment) => unwatched(earliest([urgent, Some(moment), lease.map(Lease::doubtful)])),
+            Contact::Over => unwatched(urgent),
+        };
+        self.unread |= changed.map_err(|error| self.fail(&error)).unwrap_or(true);
     }
 
-    fn after_failure(&self, error: &anyhow::Error) -> Instant {
+    fn fail(&mut self, error: &anyhow::Error) {
         report::step(format_args!("retrying: {error:#}"));
-        Instant::now() + self.store.lease().map_or(Duration::from_secs(1), Lease::retry_after)
+        let pause = self.hold.store.lease().map_or(Duration::from_secs(1), Lease::retry_after);
+        if self.contact != Contact::Over {
+            self.contact = Contact::RetryAt(Instant::now() + pause);
+        }
     }
 
-    /// Renews the lease if that is due, and acts on the entries if asked to read them.
-    fn tend(&mut self, read: bool) -> Result<Option<Ending>> {
-        if self.store.lease().is_some_and(|lease| lease.due().has_passed()) && !self.store.renew()? {
+    /// Renews the lease if that is due, and acts on the entries if they need reading.
+    fn tend(&mut self, expired: bool) -> Result<Option<Ending>> {
+        let hold = &mut *self.hold;
+        if hold.store.lease().is_some_and(|lease| lease.due().has_passed()) && !hold.store.renew()? {
             return Ok(Some(Ending::Lost));
         }
-        if !read {
+        if !self.unread && !expired {
             return Ok(None);
         }
-        let news = self.news()?;
-        if let Some(term) = news.renewed {
-            self.timer = term.map(Timer::start);
+        let News { released, ending, renewed } = hold.news(expired)?;
+        self.unread = false;
+        hold.names.retain(|name| !released.contains(name));
+        if let Some(term) = renewed.or((hold.names.is_empty() && !released.is_empty()).then_some(None)) {
+            hold.timer = term.map(Timer::start);
         }
-        if news.renewed.is_some() || !news.released.is_empty() {
-            let kept: Vec<_> = self.names.iter().filter(|name| !news.released.contains(name)).cloned().collect();
-            let before = std::mem::replace(&mut self.names, kept);
-            // The new guard must know of the change before any descriptor closes.
-            let ward = self.guard.as_ref().map(|guard| guard.ward);
-            if let Err(error) =
-                ward.map_or(Ok(()), |ward| self.guard(ward)).and_then(|()| self.leave_once(&news.released))
-            {
-                self.names = before;
-                return Err(error);
-            }
+        // The old guard goes before any of its descriptors closes, even if no new one can be had.
+        if let Some(old) = hold.guard.take_if(|_| renewed.is_some() || !released.is_empty()) {
+            let _ = hold.guard(old.ward);
         }
-        if self.names.is_empty() && !news.released.is_empty() {
-            self.timer = None;
-        }
-        Ok(news.ending)
+        // A released entry counts for nothing, so a failure here leaves nobody waiting.
+        let _ = hold.leave(&released);
+        Ok(ending)
     }
+}
 
-    fn leave_once(&mut self, names: &[Name]) -> Result<()> {
-        self.flocks.release(names);
-        if names.is_empty() { Ok(()) } else { self.store.leave(names) }
-    }
-
-    fn news(&mut self) -> Result<News> {
-        let (token, timer, leased) = (self.token, self.timer, self.store.lease().is_some());
-        self.store.change(&self.names, Scope::Own, |snapshot: &Snapshot, commit: &mut Commit| {
+impl Hold {
+    fn news(&mut self, expired: bool) -> Result<News> {
+        let (token, known, leased) = (self.token, self.timer.map(|timer| timer.term), self.store.lease().is_some());
+        self.store.change(&self.names, Scope::Own, |snapshot, commit| {
             let mut news = News::default();
             let mut held = Vec::new();
             for lock in &snapshot.locks {
-                match lock.find(token).filter(|entry| entry.care == Care::Attended) {
+                // A server that went back to older data may show this holder as a waiter.
+                match lock.find(token).filter(|entry| entry.care == Care::Attended && entry.grant.is_some()) {
                     Some(entry) if entry.order == Some(Order::Release) => news.released.push(lock.name.clone()),
                     Some(entry) => held.push((&lock.name, entry)),
                     None if leased => news.ending = Some(Ending::Lost),
@@ -155,18 +185,15 @@ impl Hold {
                     None => {}
                 }
             }
-            news.renewed =
-                held.iter().map(|(_, entry)| entry.term()).find(|&term| term != timer.map(|timer| timer.term));
+            news.renewed = held.iter().map(|(_, entry)| entry.term()).find(|&term| term != known);
             let all_released = !snapshot.locks.is_empty() && news.released.len() == snapshot.locks.len();
             if held.iter().any(|(_, entry)| entry.order == Some(Order::Stop)) {
                 news.ending.get_or_insert(Ending::Forced);
-            } else if let Some(timer) =
-                timer.filter(|timer| news.renewed.is_none() && !all_released && timer.ends.has_passed())
-            {
+            } else if let Some(term) = known.filter(|_| expired && news.renewed.is_none() && !all_released) {
                 // Committed, so that a `renew` either came first or is refused.
                 let stopping = |entry: &Entry| Entry { order: Some(Order::Stop), ..entry.clone() };
                 commit.entries.extend(held.iter().map(|&(name, entry)| (name.clone(), stopping(entry))));
-                news.ending.get_or_insert(Ending::Expired(timer.term.ttl));
+                news.ending.get_or_insert(Ending::Expired(term.ttl));
             }
             Ok(news)
         })

@@ -87,6 +87,8 @@ pub struct Hold {
     store: Box<dyn Store>,
     flocks: Flocks,
     timer: Option<Timer>,
+    /// When a `--min-hold` is over that the server may time less exactly.
+    min_hold_ends: Option<Instant>,
     guard: Option<Guard>,
 }
 
@@ -101,6 +103,7 @@ impl Hold {
             store,
             flocks: Flocks::default(),
             timer: None,
+            min_hold_ends: None,
             guard: None,
         })
     }
@@ -122,44 +125,47 @@ impl Hold {
         self.store.rest();
     }
 
-    /// Gives up a hold that nobody has used, `--detach` and `--min-hold` included.
-    pub fn cancel(mut self) -> Result<()> {
+    /// Gives up what `--detach` or `--min-hold` would keep of the hold.
+    pub fn cancel(&mut self) -> Result<()> {
         self.store.change(&self.names, Scope::Own, |snapshot, commit| {
             let own = snapshot.locks.iter().filter_map(|lock| Some((&lock.name, lock.find(self.token)?)));
+            let staying = own.filter(|(_, entry)| entry.stays_until.is_some());
             commit
                 .entries
-                .extend(own.map(|(name, entry)| (name.clone(), Entry { stays_until: None, ..entry.clone() })));
+                .extend(staying.map(|(name, entry)| (name.clone(), Entry { stays_until: None, ..entry.clone() })));
             Ok(())
         })
     }
 
-    /// Leaves, trying again through an outage. Whatever is left ends by itself.
+    /// Leaves, trying again through an outage unless the lease is as good as over.
     pub fn release(mut self) {
+        let is_lost = self.store.lease().is_some_and(|lease| lease.doubtful().has_passed());
+        if !is_lost && self.min_hold_ends.is_some_and(Instant::has_passed) {
+            let _ = self.cancel();
+        }
         let names = std::mem::take(&mut self.names);
-        if let Err(error) = self.leave(&names) {
-            report::say(format_args!("{error:#}; the hold on {} ends without this process", name::list(&names)));
+        match if is_lost { self.leave(&names) } else { store::retry(|| self.leave(&names)) } {
+            Ok(()) => report::step(format_args!("released {}", name::list(&names))),
+            Err(_) if is_lost => {}
+            Err(error) => {
+                report::say(format_args!("{error:#}; the hold on {} ends without this process", name::list(&names)))
+            }
         }
     }
 
     fn leave(&mut self, names: &[Name]) -> Result<()> {
-        if names.is_empty() {
-            return Ok(());
+        if !names.is_empty() {
+            // The next in line must find the files unlocked.
+            self.flocks.release(names);
+            self.store.leave(names)?;
         }
-        // The next in line must find the files unlocked.
-        self.flocks.release(names);
-        let lease = self.store.lease();
-        let mut attempt = || self.store.leave(names);
-        if lease.is_some_and(|lease| lease.doubtful().has_passed()) { attempt() } else { store::retry(attempt) }?;
-        report::step(format_args!("released {}", name::list(names)));
         Ok(())
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.flocks.release(&self.names);
-        if !self.names.is_empty() {
-            let _ = self.store.leave(&self.names);
-        }
+        let names = std::mem::take(&mut self.names);
+        let _ = self.leave(&names);
     }
 }

@@ -37,6 +37,8 @@ pub struct Caller<'a> {
     pub who: Who,
     pub token: Token,
     pub joined: bool,
+    /// Whether it has tried to commit a grant.
+    pub has_claimed: bool,
 }
 
 /// Why `--if-revision` fails, if it does.
@@ -129,6 +131,7 @@ impl Caller<'_> {
     fn grant(&mut self, snapshot: &Snapshot, commit: &mut Commit) -> Result<Grant> {
         let (now, exclusive) = (snapshot.now, self.request.mode == Mode::Exclusive);
         let waiter = self.entry(now, true)?;
+        self.has_claimed = true;
         // Once at the head of its queues, an exclusive waiter can be overtaken by nothing.
         commit.exact = !(self.joined && exclusive);
         for lock in &snapshot.locks {
@@ -144,7 +147,7 @@ impl Caller<'_> {
                 min_hold_ends: self.request.min_hold.map(|min_hold| now + min_hold),
             };
             let mut holder = Entry { grant: Some(grant), ..waiter.clone() };
-            holder.plan_stay(now);
+            holder.stays_until = holder.planned_stay(now);
             commit.entries.push((lock.name.clone(), holder));
         }
         Ok(commit.entries[0].1.grant.expect("just granted"))

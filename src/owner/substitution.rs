@@ -42,7 +42,8 @@ pub fn is_subshell(shell: &Stat) -> bool {
     // After `sudo -u` the descriptors are hidden. In doubt, a lock had better last too long.
     let Some(own) = ends(shell.pid) else { return !is_background(shell) };
     // With stdin closed, any new pipe lands on descriptor 0.
-    let has_stdin = Process::new(shell.pid).is_ok_and(|shell| shell.fd_from_fd(0).is_ok());
+    let stdin = Process::new(shell.pid).and_then(|shell| shell.fd_from_fd(0)).map(|stdin| stdin.target);
+    let had_stdin = |pipe| stdin.as_ref().is_ok_and(|stdin| *stdin != FDTarget::Pipe(pipe));
     let began = Instant::now();
     loop {
         let is_busy = process::stat(shell.ppid).is_some_and(|parent| "RD".contains(parent.state));
@@ -57,7 +58,7 @@ pub fn is_subshell(shell: &Stat) -> bool {
         return pipes.any(|pipe| {
             let reads = |pid| ends(pid).unwrap_or_default().iter().any(|end| end.pipe == pipe && !end.writes);
             let feeds_pipeline =
-                parents.iter().any(|end| end.pipe == pipe && (end.writes || (end.fd == 0 && has_stdin)))
+                parents.iter().any(|end| end.pipe == pipe && (end.writes || (end.fd == 0 && had_stdin(pipe))))
                     || process::children(shell.ppid).into_iter().any(|sibling| sibling != shell.pid && reads(sibling));
             !feeds_pipeline
         });

@@ -10,7 +10,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+use super::secrets::{Files, Secrets};
 use crate::duration;
+use crate::exit::Exit;
 
 const SCHEMES: &str = "redis://, rediss://, redis+unix://, etcd:// or etcds://";
 const PARAMETERS: [&str; 6] = ["lease", "prefix", "cacert", "cert", "key", "password-file"];
@@ -50,15 +52,10 @@ pub struct Url {
     pub endpoints: Vec<Endpoint>,
     pub database: u32,
     pub user: Option<String>,
-    pub password: Option<String>,
-    pub password_file: Option<String>,
-    /// From `MUTEX_PASSWORD_FILE`, made absolute before any change of directory.
-    pub fallback_password_file: Option<String>,
     pub lease: Duration,
     pub prefix: String,
-    pub cacert: Option<String>,
-    pub cert: Option<String>,
-    pub key: Option<String>,
+    files: Files,
+    pub secrets: Secrets,
 }
 
 impl Address {
@@ -89,6 +86,14 @@ impl Address {
         );
         ensure!(!text.starts_with('~'), "the shell did not expand the ~ in the store '{text}'; write $HOME");
         Ok(Self::Directory(Place { path: absolute(text)?, is_default: false }))
+    }
+
+    pub fn with_secrets(mut self) -> Result<Self> {
+        if let Self::Server(url) = &mut self {
+            let read = url.secrets.read(&url.files);
+            read.map_err(|error| Exit::UNAVAILABLE.because(format!("cannot use the store {url}: {error:#}")))?;
+        }
+        Ok(self)
     }
 
     /// What `parse` would read as this address. May hold a password.
@@ -145,17 +150,10 @@ impl Url {
             endpoints: Vec::new(),
             database: 0,
             user: given(user)?,
-            password: given(password)?,
-            password_file: None,
-            fallback_password_file: std::env::var("MUTEX_PASSWORD_FILE")
-                .ok()
-                .map(|path| password_path(&path))
-                .transpose()?,
             lease: Duration::from_secs(10),
             prefix: "mutex".into(),
-            cacert: None,
-            cert: None,
-            key: None,
+            files: Files::default(),
+            secrets: Secrets { password: given(password)?, ..Secrets::default() },
         };
         if scheme == "redis+unix" {
             ensure!(location.starts_with('/'), "write a socket as redis+unix:///PATH, with three slashes");
@@ -188,10 +186,10 @@ impl Url {
                 self.lease = lease.context("lease must be a duration such as 10s or 1m in the store's URL")?;
             }
             "prefix" => self.prefix = value,
-            "cacert" => self.cacert = Some(absolute(&value)?),
-            "cert" => self.cert = Some(absolute(&value)?),
-            "key" => self.key = Some(absolute(&value)?),
-            _ => self.password_file = Some(absolute(&value)?),
+            "cacert" => self.files.cacert = Some(value),
+            "cert" => self.files.cert = Some(value),
+            "key" => self.files.key = Some(value),
+            _ => self.files.password = Some(value),
         }
         Ok(())
     }
@@ -208,13 +206,13 @@ impl Url {
             ),
         }
         ensure!(!self.prefix.contains(char::is_control), "the prefix has a control character in it");
-        ensure!(self.cert.is_some() == self.key.is_some(), "a client certificate needs both cert and key");
+        ensure!(self.files.cert.is_some() == self.files.key.is_some(), "a client certificate needs both cert and key");
         ensure!(
-            self.tls || (self.cacert.is_none() && self.cert.is_none()),
+            self.tls || (self.files.cacert.is_none() && self.files.cert.is_none()),
             "certificates are for TLS; begin the URL with rediss:// or etcds://"
         );
         ensure!(
-            self.password.is_none() || self.password_file.is_none(),
+            self.secrets.password.is_none() || self.files.password.is_none(),
             "the store's URL has both a password and a password-file; give one"
         );
         Ok(())
@@ -249,11 +247,6 @@ fn decode(text: &str) -> Result<String> {
         .into())
 }
 
-fn password_path(path: &str) -> Result<String> {
-    ensure!(!path.is_empty(), "MUTEX_PASSWORD_FILE is empty; is a variable unset?");
-    absolute(path)
-}
-
 fn absolute(path: &str) -> Result<String> {
     let path = path::absolute(path).context("cannot find the current directory")?;
     path.into_os_string().into_string().map_err(|path| anyhow!("the path {path:?} is not UTF-8"))
@@ -274,7 +267,7 @@ mod tests {
         let hosts = [("a", 2379), ("b", 1), ("::1", 2)].map(|(host, port)| Endpoint::Tcp { host: host.into(), port });
         assert_eq!(etcd.endpoints, hosts);
         assert_eq!((etcd.tls, etcd.lease.as_secs(), etcd.prefix.as_str()), (true, 60, "x/y"));
-        assert_eq!(etcd.cacert.as_deref(), Some("/at@home"));
+        assert_eq!(etcd.files.cacert.as_deref(), Some("/at@home"));
         assert_eq!(url("redis://h/3").database, 3);
         assert_eq!(url("redis+unix:///run/a@b.sock").endpoints, [Endpoint::Socket("/run/a@b.sock".into())]);
     }
@@ -282,7 +275,7 @@ mod tests {
     #[test]
     fn takes_a_password_as_pasted_and_never_shows_it() {
         let redis = url("redis://me:s3c/r?e@t#%21@host?lease=5");
-        assert_eq!((redis.user.as_deref(), redis.password.as_deref()), (Some("me"), Some("s3c/r?e@t#!")));
+        assert_eq!((redis.user.as_deref(), redis.secrets.password.as_deref()), (Some("me"), Some("s3c/r?e@t#!")));
         assert_eq!(redis.to_string(), "redis://host");
         for bad in
             ["redis://:s3cret", "redis://me:s3cret", "redis:/:s3cret@h", "redis://h?password=s3cret", "s3cret://h"]

@@ -145,13 +145,18 @@ impl Entry {
         self.grant.map(|grant| grant.slot)
     }
 
-    /// Sets the stay that the grant calls for. Only a detached hold's ever changes.
-    pub fn plan_stay(&mut self, now: Stamp) {
-        if self.kind != Kind::Detached && self.stays_until.is_some() {
-            return;
-        }
+    /// The stay that the grant calls for.
+    pub fn planned_stay(&self, now: Stamp) -> Option<Stamp> {
         let detached = self.term().filter(|_| self.kind == Kind::Detached && self.order.is_none());
-        let min_hold = self.grant.and_then(|grant| grant.min_hold_ends);
-        self.stays_until = detached.map(|term| term.ends).max(min_hold).filter(|&end| end > now);
+        // On etcd `now` is each caller's own, and a slow clock must not stretch the hold.
+        let min_hold = self.grant?.min_hold_ends.map(|end| end.min(now + end.since(self.since)));
+        detached.map(|term| term.ends).max(min_hold).filter(|&end| end > now)
+    }
+
+    /// After a release or a new term. Only a detached hold's stay follows those.
+    pub fn replan_stay(&mut self, now: Stamp) {
+        if self.kind == Kind::Detached {
+            self.stays_until = self.planned_stay(now);
+        }
     }
 }

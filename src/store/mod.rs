@@ -7,8 +7,10 @@ mod file;
 #[cfg(test)]
 mod fuzz;
 pub mod ledger;
+mod outage;
 #[cfg(feature = "remote")]
 mod remote;
+mod secrets;
 
 use std::fmt;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
@@ -22,6 +24,8 @@ use crate::sys::clock::Instant;
 use address::Address;
 use entry::{Entry, Stamp, Token};
 use ledger::Revision;
+
+pub use outage::{Deadline, Outage, retry};
 
 /// Of everything stored. A store in any other format is refused.
 const FORMAT: u8 = 1;
@@ -79,6 +83,11 @@ pub trait Store {
 pub type Decide<'a> = &'a mut dyn FnMut(&Snapshot) -> Result<Commit>;
 
 impl dyn Store + '_ {
+    /// The named locks, or all if none is named, through any short outage.
+    pub fn survey(&mut self, names: &[Name], waiters: usize) -> Result<Snapshot> {
+        retry(|| if names.is_empty() { self.list(waiters) } else { self.read(names, Scope::Front(waiters)) })
+    }
+
     /// `transact`, for a decision that also has a result.
     pub fn change<T>(
         &mut self,
@@ -191,6 +200,11 @@ impl Lease {
         self.at(0.2)
     }
 
+    /// No job is started on a lease this old.
+    pub fn stale(self) -> Instant {
+        self.at(0.5)
+    }
+
     /// When the job is told to stop.
     pub fn doubtful(self) -> Instant {
         self.at(0.75)
@@ -204,48 +218,6 @@ impl Lease {
     pub fn retry_after(self) -> Duration {
         self.length / 20
     }
-}
-
-/// A failure that may pass. Callers try again within their wait, or for this long.
-#[derive(Debug)]
-pub struct Outage {
-    pub patience: Duration,
-    pub message: String,
-}
-
-impl fmt::Display for Outage {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Outage {}
-
-/// Tries again through an outage, for its patience or while `may_wait`.
-pub fn persist<T>(may_wait: impl Fn() -> bool, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let began = Instant::now();
-    let mut announced = false;
-    loop {
-        let error = match attempt() {
-            Err(error) => error,
-            done => return done,
-        };
-        let Some(outage) = error.downcast_ref::<Outage>() else { return Err(error) };
-        let is_long = began.elapsed() >= outage.patience;
-        if is_long && !may_wait() {
-            return Err(error);
-        }
-        if is_long && !std::mem::replace(&mut announced, true) {
-            crate::report::note(format_args!("{error:#} (trying again within --wait)"));
-        }
-        crate::report::step(format_args!("retrying: {error:#}"));
-        std::thread::sleep((began.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(200)));
-    }
-}
-
-/// `persist`, for a caller with no wait of its own.
-pub fn retry<T>(attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    persist(|| false, attempt)
 }
 
 fn unknown_format(version: impl fmt::Display) -> anyhow::Error {

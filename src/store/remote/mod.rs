@@ -6,7 +6,6 @@ mod etcd;
 #[cfg(feature = "redis")]
 mod redis;
 mod rows;
-mod secrets;
 
 use std::collections::BTreeSet;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -18,7 +17,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::address::{Product, Url};
-use super::entry::{Token, new_token};
+use super::entry::Token;
 use super::{Decide, Lease, Outage, Scope, Snapshot, Store, Watch};
 use crate::name::Name;
 use crate::sys::clock::{Instant, earliest};
@@ -81,6 +80,25 @@ fn outage(message: impl ToString) -> anyhow::Error {
     Outage { patience: PATIENCE, message: message.to_string() }.into()
 }
 
+const LOGIN_FIX: &str = "check the user and the password (in the URL, MUTEX_PASSWORD or MUTEX_PASSWORD_FILE)";
+
+/// A connection that failed. The client crates keep only the text of a TLS error.
+fn broken(error: impl std::fmt::Display) -> anyhow::Error {
+    match error.to_string().to_lowercase().contains("certificate") {
+        true => {
+            anyhow::anyhow!("{error}; give ?cacert=FILE for a private CA, and cert and key if the server wants them")
+        }
+        false => outage(format!("{error}; check that the server runs at that address, and whether it wants TLS")),
+    }
+}
+
+/// rustls deprecates ring for having no post-quantum key exchange. The alternative,
+/// AWS-LC, is a large C library that every local lock would have to load as well.
+#[allow(deprecated)]
+fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 struct Link<S> {
     server: S,
     rings: UnboundedReceiver<Ring>,
@@ -93,6 +111,11 @@ struct Remote<S> {
     link: Option<Link<S>>,
     runtime: Option<Runtime>,
     connections: usize,
+    failing_since: Option<Instant>,
+    /// Commits in a row that lost to another caller's.
+    conflicts: u32,
+    /// Whether the server may have entries of the caller's.
+    has_joined: bool,
     /// The names that the caller attends, or may: a commit's reply can be lost.
     names: Vec<Name>,
     lease: Option<Lease>,
@@ -110,6 +133,9 @@ impl<S: Server> Remote<S> {
             link: None,
             runtime: None,
             connections: 0,
+            failing_since: None,
+            conflicts: 0,
+            has_joined: false,
             names,
             lease: None,
             lapses,
@@ -119,9 +145,11 @@ impl<S: Server> Remote<S> {
 
     /// One try, cut short so that it cannot keep a holder from stopping its job in time.
     fn call<T>(&mut self, request: impl AsyncFnOnce(&mut Link<S>) -> Result<T>) -> Result<T> {
-        let limit = self.lease.map_or(TIMEOUT, |lease| {
-            lease.doubtful().remaining().clamp(lease.retry_after(), lease.length / 6).min(TIMEOUT)
-        });
+        let limit = match (self.lease, self.failing_since) {
+            (Some(lease), _) => lease.doubtful().remaining().clamp(lease.retry_after(), lease.length / 6).min(TIMEOUT),
+            // Callers that give up on a slow server at a fixed pace keep it slow.
+            (None, since) => since.map_or(TIMEOUT, |since| (since.elapsed() * 2 / 3).clamp(TIMEOUT, TIMEOUT * 8)),
+        };
         let runtime = match &mut self.runtime {
             Some(runtime) => runtime,
             none => none.insert(start_runtime()?),
@@ -138,8 +166,11 @@ impl<S: Server> Remote<S> {
         let result = runtime.block_on(async { tokio::time::timeout(limit, attempt).await });
         let result = result.unwrap_or_else(|_| Err(outage("it does not answer; check the server and the network")));
         match result {
-            Ok(_) => self.link = link,
-            Err(_) => self.connections += 1,
+            Ok(_) => (self.link, self.failing_since) = (link, None),
+            Err(_) => {
+                self.connections += 1;
+                self.failing_since.get_or_insert_with(Instant::now);
+            }
         }
         result.with_context(|| format!("cannot use the store {}", self.url))
     }
@@ -188,21 +219,25 @@ impl<S: Server> Store for Remote<S> {
     fn transact(&mut self, names: &[Name], _: Scope, decide: Decide) -> Result<()> {
         let began = Instant::now();
         loop {
+            let asked = Instant::now();
             let (loaded, snapshot) = self.load(Some(names))?;
             let Some(changes) = loaded.changes(&snapshot, decide(&snapshot)?)? else { return Ok(()) };
-            if changes.joins() && self.lease.is_none() {
-                self.lease = Some(Lease { length: self.url.lease, renewed: Instant::now() });
-                self.names = names.to_vec();
+            if changes.joins() {
+                self.adopt(names, Vec::new(), Some(Lease { length: self.url.lease, renewed: asked }))?;
             }
             if self.call(async |link| link.server.save(&loaded, &changes).await)? {
+                self.conflicts = 0;
                 return Ok(());
             }
-            // Someone else's commit came first. The caller gets a chance to renew between tries.
+            // Someone else's commit came first. A crowd spreads out, each by its clock's last digits.
+            self.conflicts += 1;
+            let spread = (asked.elapsed() * (1 << self.conflicts.min(10))).min(self.url.lease / 10) / 1024;
+            std::thread::sleep(spread * (asked.since_boot().subsec_nanos() % 1024));
             if began.elapsed() > self.url.lease / 20 {
-                return Err(outage(format!("the store {} is too busy; try again", self.url)));
+                // The caller may need to renew before the next try.
+                let message = format!("the store {} is too busy; try again", self.url);
+                return Err(Outage { patience: Duration::from_secs(60), message }.into());
             }
-            let spread = began.elapsed().min(Duration::from_millis(20));
-            std::thread::sleep(spread.mul_f64(f64::from(new_token()?.as_bytes()[0]) / 255.0));
         }
     }
 
@@ -233,13 +268,11 @@ impl<S: Server> Store for Remote<S> {
     }
 
     fn leave(&mut self, names: &[Name]) -> Result<()> {
-        if self.lease.is_some() {
-            let kept: Vec<_> = self.names.iter().filter(|name| !names.contains(name)).cloned().collect();
-            self.call(async |link| link.server.leave(names, kept.is_empty()).await)?;
-            self.lease.take_if(|_| kept.is_empty());
-            self.names = kept;
-        }
-        Ok(())
+        // They are the caller's no more, whether or not the server hears of it.
+        self.names.retain(|name| !names.contains(name));
+        let last = self.names.is_empty();
+        self.lease.take_if(|_| last);
+        if self.has_joined { self.call(async |link| link.server.leave(names, last).await) } else { Ok(()) }
     }
 
     fn lease(&self) -> Option<Lease> {
@@ -248,13 +281,16 @@ impl<S: Server> Store for Remote<S> {
 
     fn renew(&mut self) -> Result<bool> {
         let (sent, names) = (Instant::now(), self.names.clone());
-        let renewed = self.call(async |link| link.server.renew(&names).await)?;
+        let was_connected = self.link.is_some();
+        let mut attempt = || self.call(async |link| link.server.renew(&names).await);
+        // An old connection may have died unnoticed, and this may be the last chance.
+        let renewed = attempt().or_else(|error| if was_connected { attempt() } else { Err(error) })?;
         self.lease.iter_mut().filter(|_| renewed).for_each(|lease| lease.renewed = sent);
         Ok(renewed)
     }
 
     fn adopt(&mut self, names: &[Name], _: Vec<OwnedFd>, lease: Option<Lease>) -> Result<()> {
-        (self.names, self.lease) = (names.to_vec(), lease);
+        (self.names, self.lease, self.has_joined) = (names.to_vec(), lease, true);
         Ok(())
     }
 

@@ -13,7 +13,6 @@ use super::{Child, Strings, Task};
 /// When the child steps in, and with what.
 pub struct Cue<'a> {
     pub arguments: &'a [&'a str],
-    pub variables: &'a [(&'a str, String)],
     /// This process's pidfd.
     pub parent: OwnedFd,
     /// Step in after this long even if this process lives.
@@ -73,7 +72,7 @@ impl Understudy {
     pub fn new(cue: Cue) -> io::Result<Self> {
         let part = Part {
             arguments: Strings::new(Vec::new(), cue.arguments)?,
-            environment: Strings::environment(cue.variables)?,
+            environment: Strings::environment(&[])?,
             parent: cue.parent,
             after: cue.after.and_then(|after| after.try_into().ok()),
             descriptors: cue.descriptors,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use h2::client::SendRequest;
 use h2::{RecvStream, SendStream};
@@ -16,8 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use crate::store::address::Url;
-use crate::store::remote::outage;
-use crate::store::remote::secrets::{self, LOGIN_FIX, REACH_FIX, TLS_FIX};
+use crate::store::remote::{LOGIN_FIX, broken, cryptography, outage};
 
 /// Wide enough that a long queue arrives without a pause.
 const WINDOW_BYTES: u32 = 1 << 24;
@@ -53,14 +52,6 @@ pub struct Channel {
     requests: SendRequest<Bytes>,
     origin: String,
     pub login: Option<String>,
-}
-
-fn broken(error: impl fmt::Display) -> anyhow::Error {
-    // h2 keeps only the text of a TLS error.
-    match error.to_string().to_lowercase().contains("certificate") {
-        true => anyhow!("{error}; {TLS_FIX}"),
-        false => outage(format!("{error}; {REACH_FIX}")),
-    }
 }
 
 impl Channel {
@@ -102,10 +93,7 @@ impl Channel {
         let (response, mut sending) = requests.send_request(request.body(())?, false).map_err(broken)?;
         sending.send_data(body.freeze(), !stay_open).map_err(broken)?;
         let (head, body) = response.await.map_err(broken)?.into_parts();
-        anyhow::ensure!(
-            head.status.is_success(),
-            outage(format!("it answered with HTTP status {}; {REACH_FIX}", head.status))
-        );
+        anyhow::ensure!(head.status.is_success(), broken(format!("it answered with HTTP status {}", head.status)));
         check_status(&head.headers)?;
         Ok(Replies { body, buffer: BytesMut::new(), _sending: sending })
     }
@@ -164,7 +152,7 @@ async fn handshake(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static)
 }
 
 fn tls(url: &Url) -> Result<tokio_rustls::TlsConnector> {
-    let found = secrets::certificates(url)?;
+    let found = url.secrets.clone();
     let chain = |pem: &[u8]| {
         CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().context("a certificate file is malformed")
     };
@@ -172,7 +160,7 @@ fn tls(url: &Url) -> Result<tokio_rustls::TlsConnector> {
     roots.add_parsable_certificates(
         found.roots.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), |pem| chain(&pem))?,
     );
-    let builder = rustls::ClientConfig::builder_with_provider(secrets::cryptography().into());
+    let builder = rustls::ClientConfig::builder_with_provider(cryptography().into());
     let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
     let mut config = match found.client {
         Some((cert, key)) => builder.with_client_auth_cert(

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::rows::{Changes, Loaded, Shelf, Stay, Write, decode};
-use super::{Bell, Ring, Server, outage, secrets};
+use super::{Bell, Ring, Server, outage};
 use crate::name::Name;
 use crate::store::address::{Endpoint, Url};
 use crate::store::entry::{Entry, Stamp, Token};
@@ -27,13 +27,7 @@ pub struct Etcd {
     keys: Keys,
     token: Token,
     lease: Duration,
-    has_lease: bool,
     bell: Bell,
-}
-
-/// For a refusal that only says the work is done already.
-fn unless(result: Result<LeaseReply>, text: &str) -> Result<()> {
-    result.map(drop).or_else(|error| if Refusal::says(&error, text) { Ok(()) } else { Err(error) })
 }
 
 fn put(key: String, value: Vec<u8>, lease: Option<i64>) -> Operation {
@@ -56,8 +50,16 @@ impl Etcd {
         self.channel.call("Lease/LeaseGrant", LeaseGrant { seconds: time.as_secs_f64().ceil() as i64, id }).await
     }
 
+    async fn keep_alive(&self) -> Result<bool> {
+        let request = LeaseRequest { id: self.lease_id(), list_keys: false };
+        Ok(self.channel.call::<LeaseReply>("Lease/LeaseKeepAlive", request).await?.seconds > 0)
+    }
+
     async fn revoke(&self, id: i64) -> Result<()> {
-        unless(self.channel.call("Lease/LeaseRevoke", LeaseRequest { id, list_keys: false }).await, NO_LEASE)
+        match self.channel.call::<LeaseReply>("Lease/LeaseRevoke", LeaseRequest { id, list_keys: false }).await {
+            Err(error) if !Refusal::says(&error, NO_LEASE) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// A stay's lease gets its keys in one commit, so once it has none it is of no more use.
@@ -126,7 +128,7 @@ impl Server for Etcd {
         let Endpoint::Tcp { host, port } = &url.endpoints[attempt % url.endpoints.len()] else {
             bail!("etcd needs a host")
         };
-        let password = secrets::password(url)?;
+        let password = url.secrets.password.clone();
         let mut channel = Channel::open(url, host, *port).await?;
         if url.user.is_some() || password.is_some() {
             let (user, password) = url
@@ -139,7 +141,7 @@ impl Server for Etcd {
                 reply => Some(reply.map(|reply: LoginReply| reply.token)?),
             };
         }
-        Ok(Self { channel, keys: Keys { prefix: url.prefix.clone() }, token, lease: url.lease, has_lease: false, bell })
+        Ok(Self { channel, keys: Keys { prefix: url.prefix.clone() }, token, lease: url.lease, bell })
     }
 
     async fn load(&mut self, names: Option<&[Name]>) -> Result<Loaded> {
@@ -160,7 +162,7 @@ impl Server for Etcd {
             ledgers: ledgers.collect(),
             rows: self.keys.rows(&pairs),
             version: header.revision,
-            // A cluster restored from a backup gets a new id.
+            // A restore from a backup changes it only if given a new cluster token.
             era: header.cluster_id,
             // etcd tells no time. What must be timed safely is a lease.
             now: Stamp::wall_clock(),
@@ -169,9 +171,12 @@ impl Server for Etcd {
     }
 
     async fn save(&mut self, loaded: &Loaded, changes: &Changes<'_>) -> Result<bool> {
-        if changes.joins() && !self.has_lease {
-            unless(self.grant(self.lease_id(), self.lease).await, "lease already exists")?;
-            self.has_lease = true;
+        if changes.joins() {
+            match self.grant(self.lease_id(), self.lease).await {
+                // An earlier try made it, and its time must count from this one.
+                Err(error) if Refusal::says(&error, "lease already exists") => _ = self.keep_alive().await?,
+                granted => _ = granted?,
+            }
         }
         let mut stays = BTreeMap::new();
         for write in &changes.writes {
@@ -199,11 +204,9 @@ impl Server for Etcd {
     }
 
     async fn renew(&mut self, names: &[Name]) -> Result<bool> {
-        let reply: LeaseReply =
-            self.channel.call("Lease/LeaseKeepAlive", LeaseRequest { id: self.lease_id(), list_keys: false }).await?;
         // Some versions renew a lease that was revoked, and a deposed leader renews without a quorum.
         let own = names.iter().map(|name| Range::key(self.keys.row(name, self.token, ATTENDED)));
-        Ok(reply.seconds > 0 && self.read(own.collect()).await?.1.len() == names.len())
+        Ok(self.keep_alive().await? && self.read(own.collect()).await?.1.len() == names.len())
     }
 
     async fn leave(&mut self, names: &[Name], last: bool) -> Result<()> {

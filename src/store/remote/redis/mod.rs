@@ -11,8 +11,7 @@ use redis::{
 };
 
 use super::rows::{Changes, Loaded, Row, Shelf, Stay, Version};
-use super::secrets::{self, LOGIN_FIX, REACH_FIX, TLS_FIX};
-use super::{Bell, Ring, Server, outage};
+use super::{Bell, LOGIN_FIX, Ring, Server, broken, cryptography, outage};
 use crate::name::Name;
 use crate::store::address::{Endpoint, Url};
 use crate::store::entry::{Stamp, Token};
@@ -52,7 +51,7 @@ fn client(url: &Url) -> Result<Client> {
     if let Some(user) = &url.user {
         login = login.set_username(user);
     }
-    match secrets::password(url)? {
+    match &url.secrets.password {
         Some(password) => login = login.set_password(password),
         None => anyhow::ensure!(
             url.user.is_none(),
@@ -66,8 +65,8 @@ fn client(url: &Url) -> Result<Client> {
     if !url.tls {
         return Ok(Client::open(info)?);
     }
-    let _ = secrets::cryptography().install_default();
-    let found = secrets::certificates(url)?;
+    let _ = cryptography().install_default();
+    let found = url.secrets.clone();
     let client_tls = found.client.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
     Ok(Client::build_with_tls(info, TlsCertificates { client_tls, root_cert: found.roots })?)
 }
@@ -89,15 +88,20 @@ fn explain(error: &RedisError, is_retry: bool) -> anyhow::Error {
         ("NOAUTH" | "WRONGPASS", _) | (_, ErrorKind::AuthenticationFailed) => {
             anyhow!("it refused the login; {LOGIN_FIX}")
         }
-        ("NOPERM", _) => anyhow!("{detail}; the user needs scripts, INFO, and the keys and channels under the prefix"),
-        (_, ErrorKind::RESP3NotSupported) => anyhow!("it is too old; mutex needs Redis 6 or later"),
-        ("LOADING" | "BUSY" | "TRYAGAIN" | "MASTERDOWN" | "CLUSTERDOWN" | "NOREPLICAS" | "NOSCRIPT", _) => {
-            outage(error)
+        // The server's own words for this quote the password.
+        _ if error.kind() == ErrorKind::RESP3NotSupported || detail.to_uppercase().contains("HELLO") => {
+            anyhow!("it does not take HELLO 3; mutex needs Redis 6.2 or later, with RESP3")
         }
-        // The crate keeps only the text of a TLS error.
-        _ if error.to_string().to_lowercase().contains("certificate") => anyhow!("{error}; {TLS_FIX}"),
-        (_, ErrorKind::Io) => outage(format!("{error}; {REACH_FIX}")),
-        _ if detail.contains("max number of clients") => outage(error),
+        (code, _) if code == "NOPERM" || detail.contains("user executing") || detail.contains("ACL") => {
+            anyhow!("{detail}; the user needs scripts, INFO, and the keys and channels under the prefix")
+        }
+        ("OOM", _) => anyhow!("it is out of memory; free some, or raise its maxmemory"),
+        ("NOREPLICAS", _) => {
+            outage("it has too few replicas to take writes; mend them, or lower min-replicas-to-write")
+        }
+        ("LOADING" | "BUSY" | "TRYAGAIN" | "MASTERDOWN" | "CLUSTERDOWN" | "NOSCRIPT", _) => outage(detail),
+        (_, ErrorKind::Io) => broken(error),
+        _ if detail.contains("max number of clients") => outage(detail),
         _ => anyhow!("{error}"),
     }
 }

@@ -62,6 +62,8 @@ local function check_server(new_connection)
   local since = tonumber(known[3])
   if since and since <= now + 1000 and known[2] == predecessor and not new_connection then return since end
 
+  -- A user who may not publish is refused now, and not at the release.
+  redis.call('PUBLISH', channels, '')
   local policy = field(redis.call('INFO', 'memory'), 'maxmemory_policy') or ''
   if string.find(policy, '^allkeys') then error({err = 'EVICTS ' .. policy}) end
   local server = redis.call('INFO', 'server')
