@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 pub const MAX_NAMES: usize = 64;
@@ -27,7 +27,9 @@ impl Name {
         if !["/", "./", "../"].iter().any(|start| text.starts_with(start)) {
             return Ok(Self(text.to_owned()));
         }
-        let path = resolve(Path::new(text)).with_context(|| format!("cannot lock the path '{text}'"))?;
+        let path = resolve(Path::new(text)).map_err(|error| {
+            anyhow!("cannot lock the path '{text}' ({}); its directory must exist and be open to you", error.kind())
+        })?;
         let path = path.into_os_string().into_string().map_err(|path| anyhow!("the path {path:?} is not UTF-8"))?;
         ensure!(path.len() <= MAX_PATH_BYTES, "the full path of '{text}' is over {MAX_PATH_BYTES} bytes long");
         Ok(Self(path))

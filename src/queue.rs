@@ -21,7 +21,7 @@ impl Mode {
     fn limit(self) -> usize {
         match self {
             Self::Exclusive => 1,
-            Self::Slots(slots) => slots.into(),
+            Self::Slots(slots) => slots.max(1).into(),
             Self::Shared => usize::MAX,
         }
     }

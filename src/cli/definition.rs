@@ -70,7 +70,7 @@ fn request() -> [Arg; 11] {
         option("if-revision", "N", "Go on only if no exclusive hold came since 'mutex revision' printed N"),
         option("on-conflict", "ACTION", "If one came: exit 65, do nothing and exit 0, or go on [default: fail]")
             .value_parser(PossibleValuesParser::new(["fail", "skip", "overwrite"])),
-        option("note", "TEXT", "Shown to those who wait"),
+        option("note", "TEXT", "Shown to those who wait").allow_hyphen_values(true),
     ]
 }
 

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 
 use anyhow::{Error, Result, anyhow, bail};
+use clap::ArgMatches;
 use clap::error::{ContextKind, ErrorKind};
 
-use crate::owner::Command;
+use crate::owner::{Command, SHELLS};
 
 const SEPARATE: &str = "put -- before the command: mutex run NAME -- COMMAND";
 
@@ -55,6 +56,15 @@ pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Error {
     }
 }
 
+/// `mutex lock job -- ./job.sh` would lock two names and run nothing.
+pub fn refuse_command_after_lock(subcommand: &str, matches: &ArgMatches, arguments: &[OsString]) -> Result<()> {
+    let after = arguments.iter().skip_while(|&argument| argument != "--").skip(1).count();
+    if subcommand == "lock" && after > 0 && matches.get_raw("names").is_some_and(|names| names.len() > after) {
+        bail!("mutex lock runs no command; write mutex run NAME -- COMMAND");
+    }
+    Ok(())
+}
+
 pub fn missing_command(names: &[OsString]) -> Error {
     match names {
         [name, program, more @ ..] => {
@@ -71,7 +81,12 @@ pub fn missing_command(names: &[OsString]) -> Error {
 
 /// `mutex run job bash -c '...'` would lock the names job and bash, and run the line with sh.
 pub fn refuse_shell_as_name(names: &[OsString]) -> Result<()> {
-    match names.iter().skip(1).find(|&name| Command::new(std::slice::from_ref(name)).is_interpreter()) {
+    let takes_a_line = |word: &&OsString| {
+        let (text, command) = (word.to_string_lossy(), Command::new(std::slice::from_ref(word)));
+        let is_program = text.starts_with('/') || !text.contains('/');
+        is_program && (SHELLS.contains(&command.name()) || ["python", "python3"].contains(&command.name()))
+    };
+    match names.iter().skip(1).find(takes_a_line) {
         Some(shell) => bail!(
             "is '{}' a lock or the command? For the command, {SEPARATE}; for a lock, name it first",
             shell.display()

@@ -32,7 +32,8 @@ pub fn parse(arguments: &[OsString]) -> Result<Action> {
         Ok(matches) => match matches.subcommand() {
             Some((name, matches)) => {
                 report::set_volume(Volume { quiet: matches.get_flag("quiet"), verbose: matches.get_flag("verbose") });
-                settings::action(name, matches)
+                hints::refuse_command_after_lock(name, matches, arguments)
+                    .and_then(|()| settings::action(name, matches))
             }
             None => Err(anyhow::anyhow!("a command is missing; try mutex run NAME -- COMMAND, or see mutex --help")),
         },

@@ -19,8 +19,8 @@ use crate::exit::Exit;
 use crate::hold::Request;
 use crate::hold::amend::Selection;
 use crate::queue::{MAX_SLOTS, Mode};
+use crate::store::address::Address;
 
-const STORE: &str = "MUTEX_STORE";
 const MAX_NOTE_BYTES: usize = 1024;
 const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 
@@ -61,7 +61,7 @@ fn request(values: Values) -> Result<(Request, Fallback)> {
         "--on-conflict needs --if-revision, or there is nothing to conflict with"
     );
     let request = Request {
-        address: values.address(&[STORE])?,
+        address: values.address()?,
         names: Vec::new(),
         mode,
         wait: values.duration("wait")?.unwrap_or(Some(Duration::ZERO)),
@@ -70,6 +70,7 @@ fn request(values: Values) -> Result<(Request, Fallback)> {
         max_queue: values.number("max-queue", 0..=1_000_000)?,
         if_revision: if_revision.filter(|_| on_conflict != Some("overwrite")),
         note: values.text("note").filter(|note| !note.is_empty()).map(str::to_owned),
+        logs_wait: true,
     };
     ensure!(
         request.note.as_ref().is_none_or(|note| note.len() <= MAX_NOTE_BYTES),
@@ -103,6 +104,8 @@ fn has_path(request: &Request) -> bool {
 
 fn run(values: Values) -> Result<Run> {
     let (mut request, fallback) = request(values)?;
+    // Cron would mail it.
+    request.logs_wait = fallback.on_locked != Exit::SUCCESS;
     let command = job(values)?;
     add_names(&mut request, values, "mutex run NAME -- COMMAND")?;
     let (background, reentrant) = (values.flag("background"), values.flag("reentrant"));
@@ -154,8 +157,11 @@ fn lock(values: Values) -> Result<Lock> {
 }
 
 fn selection(values: Values) -> Result<Selection> {
-    let address = values.address(&[STORE, STORE_VARIABLE])?;
-    Ok(Selection { names: values.names(&address)?, token: values.token()?, address })
+    let address = values.address()?;
+    let enclosing =
+        std::env::var(STORE_VARIABLE).ok().filter(|text| values.text("store").is_none() && text != address.text());
+    let fallback = enclosing.and_then(|text| Address::parse(&text).ok());
+    Ok(Selection { names: values.names(&address)?, token: values.token()?, address, fallback })
 }
 
 fn unlock(values: Values) -> Result<Unlock> {
@@ -168,14 +174,14 @@ fn unlock(values: Values) -> Result<Unlock> {
 }
 
 fn status(values: Values) -> Result<Status> {
-    let address = values.address(&[STORE])?;
+    let address = values.address()?;
     let forms = [("json", Form::Json), ("check", Form::Check), ("names-only", Form::Names)];
     let form = forms.into_iter().find(|(flag, _)| values.flag(flag)).map_or(Form::Table, |(_, form)| form);
     Ok(Status { names: values.names(&address)?, address, form })
 }
 
 fn revision(values: Values) -> Result<Revision> {
-    let address = values.address(&[STORE])?;
+    let address = values.address()?;
     let Ok([name]) = <[_; 1]>::try_from(values.names(&address)?) else { bail!("give one name: mutex revision NAME") };
     Ok(Revision { address, name })
 }

@@ -93,19 +93,14 @@ impl<'a> Values<'a> {
         Ok(names)
     }
 
-    /// From `--store`, or else from the first of these variables that is set.
-    pub fn address(self, variables: &[&str]) -> Result<Address> {
-        if let Some(text) = self.text("store") {
-            return Address::parse(text).context("--store")?.with_secrets();
-        }
-        match variables.iter().find_map(|&name| Some((name, std::env::var_os(name)?))) {
-            Some((name, text)) => text
-                .to_str()
-                .context("it is not UTF-8")
-                .and_then(Address::parse)
-                .context(name.to_owned())?
-                .with_secrets(),
-            None => Ok(Address::host_default()),
-        }
+    pub fn address(self) -> Result<Address> {
+        let address = match (self.text("store"), std::env::var_os("MUTEX_STORE")) {
+            (Some(text), _) => Address::parse(text).context("--store")?,
+            (None, Some(text)) => {
+                text.to_str().context("it is not UTF-8").and_then(Address::parse).context("MUTEX_STORE")?
+            }
+            (None, None) => Address::host_default(),
+        };
+        address.with_secrets()
     }
 }

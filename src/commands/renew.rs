@@ -17,8 +17,7 @@ pub struct Renew {
 
 impl Renew {
     pub fn execute(self) -> Result<()> {
-        let mut amender = Amender::open(&self.selection)?;
-        let named = amender.callers()?;
+        let (mut amender, named) = Amender::find(&self.selection, Amender::callers)?;
         amender.insist(&named)?;
         if named.iter().any(|target| target.entry.grant.is_none()) {
             return Err(Exit::NOT_HOLDER.because("that token is still waiting, so it has no hold to renew"));

@@ -23,6 +23,7 @@ impl Revision {
                     if let Some(settling) = snapshot.settling {
                         return Ok(Err(settling));
                     }
+                    snapshot.check_intact()?;
                     let lock = &snapshot.locks[0];
                     // What is read during a write must never pass, and no later revision is lower.
                     if let Some(grant) =

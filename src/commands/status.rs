@@ -31,6 +31,13 @@ impl Status {
         let mut store = store::open(&self.address, Token::nil())?;
         let waiters = if matches!(self.form, Form::Table | Form::Json) { usize::MAX } else { 0 };
         let mut snapshot = store.survey(&self.names, waiters)?;
+        // Damage that passes was only a holder in the act of dying.
+        let intact = store::retry(|| {
+            if snapshot.damage.is_some() {
+                snapshot = store.survey(&self.names, waiters)?;
+            }
+            snapshot.check_intact()
+        });
         if self.names.is_empty() {
             snapshot.locks.retain(|lock| lock.queue().next().is_some());
             snapshot.locks.sort_by(|one, other| one.name.cmp(&other.name));
@@ -47,9 +54,9 @@ impl Status {
             Form::Names => status.locks.iter().map(|(lock, _)| report::printable(lock.name.as_str()) + "\n").collect(),
             Form::Check => {
                 let in_use = status.locks.iter().any(|(lock, foreign)| *foreign || lock.queue().next().is_some());
-                return Ok(if in_use { Exit::LOCKED_OUT } else { Exit::SUCCESS });
+                return if in_use { Ok(Exit::LOCKED_OUT) } else { intact.map(|()| Exit::SUCCESS) };
             }
         })?;
-        Ok(Exit::SUCCESS)
+        intact.map(|()| Exit::SUCCESS)
     }
 }

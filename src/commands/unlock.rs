@@ -6,8 +6,9 @@ use anyhow::Result;
 
 use crate::exit::Exit;
 use crate::hold::amend::{Amender, Selection};
+use crate::hold::foreign_holder;
 use crate::report;
-use crate::report::holder::Holder;
+use crate::report::holder::{FOREIGN, Holder};
 use crate::store::address::Address;
 use crate::store::entry::{Care, Kind, Order};
 
@@ -21,11 +22,11 @@ pub struct Unlock {
 
 impl Unlock {
     pub fn execute(self) -> Result<()> {
-        let mut amender = Amender::open(&self.selection)?;
         if self.force {
-            return self.force(amender);
+            return self.force();
         }
-        let released = amender.rewrite(&amender.callers()?, |entry, now| {
+        let (mut amender, targets) = Amender::find(&self.selection, Amender::callers)?;
+        let released = amender.rewrite(&targets, |entry, now| {
             let was_held = !entry.is_done();
             entry.order = Some(Order::Release);
             entry.replan_stay(now);
@@ -35,13 +36,17 @@ impl Unlock {
             if target.name.as_path().is_some() {
                 amender.await_end(target, REACTION)?;
             }
+            if target.entry.care == Care::Orphaned {
+                amender.check_reachable(std::slice::from_ref(&target.name))?;
+            }
             report::step(format_args!("released {}", target.name));
         }
         amender.insist(&released)
     }
 
-    fn force(&self, mut amender: Amender) -> Result<()> {
-        let forced = amender.rewrite(&amender.anyones()?, |entry, _| {
+    fn force(&self) -> Result<()> {
+        let (mut amender, targets) = Amender::find(&self.selection, Amender::anyones)?;
+        let forced = amender.rewrite(&targets, |entry, _| {
             let has_job = matches!(entry.kind, Kind::Run { .. }) && entry.grant.is_some() && entry.care != Care::Alone;
             entry.order = Some(if has_job && !entry.is_done() { Order::Stop } else { Order::Release });
             entry.stays_until = None;
@@ -49,7 +54,7 @@ impl Unlock {
             true
         })?;
         // A dead host never reads its order, and goes with its lease.
-        let lease = match &self.selection.address {
+        let lease = match &amender.address {
             Address::Server(url) => url.lease,
             Address::Directory(_) => Duration::ZERO,
         };
@@ -57,7 +62,7 @@ impl Unlock {
         for target in &forced {
             let grace = if let Kind::Run { grace } = target.entry.kind { grace } else { Duration::ZERO };
             let holder = Holder::new(&target.entry, amender.seen.now);
-            match amender.await_end(target, grace + lease + REACTION)? {
+            match amender.await_end(target, grace.saturating_add(lease + REACTION))? {
                 None if target.entry.grant.is_none() => {
                     report::say(format_args!("withdrew from the queue of {}: {holder}", target.name))
                 }
@@ -71,6 +76,15 @@ impl Unlock {
                     outcome = Err(Exit::LOCKED_OUT.because(reason));
                 }
             }
+        }
+        if let Some(lock) =
+            amender.seen.locks.iter().find(|lock| self.selection.token.is_none() && foreign_holder(lock))
+        {
+            return Err(Exit::LOCKED_OUT
+                .because(format!("{} is held by {FOREIGN}; end that program yourself (lslocks shows it)", lock.name)));
+        }
+        if !amender.address.is_remote() {
+            amender.check_reachable(&self.selection.names)?;
         }
         outcome
     }

@@ -9,7 +9,7 @@ use nix::unistd::geteuid;
 use super::guard::Ward;
 use super::kin::Kin;
 use super::turn::{Caller, Obstacle, Turn};
-use super::{Claimant, Hold, Request, Timer, foreign_holder};
+use super::{Claimant, Hold, Request, Timer};
 use crate::name::{self, Name};
 use crate::report::waiting::{Progress, SHOWN_PLACES, Standing};
 use crate::store::entry::{Grant, Kind, Who, new_token};
@@ -17,6 +17,9 @@ use crate::store::{self, Deadline, Scope, Watch};
 use crate::sys::clock::{Instant, earliest};
 use crate::sys::{poll, user};
 use crate::{duration, report};
+
+/// How long even a caller with no `--wait` gives a holder that is on its way out.
+const LINGER: Duration = Duration::from_secs(1);
 
 pub struct Granted {
     pub hold: Hold,
@@ -36,7 +39,7 @@ pub fn acquire(request: &Request, claimant: &mut dyn Claimant) -> Result<Result<
     let uid = geteuid().as_raw();
     let user = request.address.is_remote().then(|| user::name(uid));
     let who = Who { program: claimant.program(), uid, user, host: user::host(), note: request.note.clone() };
-    let (mut progress, deadline) = (Progress::new(began), Deadline::after(request.wait));
+    let (mut progress, deadline) = (Progress::new(began, request.logs_wait), Deadline::after(request.wait));
     let mut overtime = false;
     loop {
         // A fresh token, so that no late request of an earlier try can touch this one.
@@ -98,8 +101,9 @@ impl Attempt<'_> {
 
     /// `None` if the place was lost.
     fn run(&mut self) -> Result<Option<Result<Grant, Refusal>>> {
-        let deadline = self.deadline;
+        let mut may_linger = true;
         let reason = loop {
+            let deadline = self.deadline;
             match deadline.persist(|| self.look(!deadline.has_passed()))? {
                 // A grant that was slow in coming may have lapsed on the way.
                 Turn::Go(_) if self.hold.store.lease().is_some_and(|lease| lease.stale().has_passed()) => {}
@@ -107,7 +111,10 @@ impl Attempt<'_> {
                 Turn::Displaced => return Ok(None),
                 Turn::Conflict(reason) => return Ok(Some(Err(Refusal::Conflict(reason)))),
                 Turn::Withdrawn => break "this call was withdrawn from the queue by mutex unlock".to_owned(),
-                Turn::LockedOut(name) => break self.explain_lock_out(&name),
+                Turn::LockedOut(_, true) if std::mem::take(&mut may_linger) => {
+                    self.deadline = Deadline::after(Some(LINGER))
+                }
+                Turn::LockedOut(obstacle, _) => break self.explain_lock_out(&obstacle),
                 Turn::QueueFull(name) => {
                     break format!("{}; that is all that --max-queue allows", self.standing(&name));
                 }
@@ -151,7 +158,7 @@ impl Attempt<'_> {
                 self.progress.silence();
                 None
             }
-            true if matches!(obstacle, Obstacle::Settling(_)) => None,
+            true if matches!(obstacle, Obstacle::Settling(..)) => None,
             true => self.check_kin()?,
         };
         report::step(format_args!("queued for {}", name::list(&self.hold.names)));
@@ -176,11 +183,12 @@ impl Attempt<'_> {
 
     /// Until the store must be looked at again.
     fn sleep(&mut self, obstacle: &Obstacle) -> Result<()> {
-        let (name, blockers, ends) = match obstacle {
-            Obstacle::Queue(name, blockers) => (name.clone(), &blockers[..], self.deadline.0),
-            Obstacle::File(name) => (name.clone(), &[][..], self.deadline.0),
-            Obstacle::Settling(left) => (self.hold.names[0].clone(), &[][..], Some(Instant::now() + *left)),
+        let (blockers, ends) = match obstacle {
+            Obstacle::Queue(_, blockers) => (&blockers[..], self.deadline.0),
+            Obstacle::File(_) => (&[][..], self.deadline.0),
+            Obstacle::Settling(_, left) => (&[][..], Some(Instant::now() + *left)),
         };
+        self.hold.resume_at(self.deadline.0.filter(|_| !self.deadline.has_passed()));
         match obstacle {
             Obstacle::File(_) => self.hold.flocks.await_busy()?,
             // A look that failed late may have taken them.
@@ -188,7 +196,7 @@ impl Attempt<'_> {
         }
         loop {
             if self.progress.due().is_some_and(Instant::has_passed) {
-                let standing = Standing { settling: matches!(obstacle, Obstacle::Settling(_)), ..self.standing(&name) };
+                let standing = self.standing_behind(obstacle);
                 self.progress.show(&standing);
                 // That read may have hidden a change from the store's next wait.
                 return Ok(());
@@ -196,8 +204,11 @@ impl Attempt<'_> {
             let Hold { store, flocks, .. } = &mut self.hold;
             let fds: Vec<BorrowedFd> = flocks.awaited().into_iter().chain(self.caller.claimant.departure()).collect();
             let until = earliest([ends, store.lease().filter(|_| self.caller.joined).map(|lease| lease.due())]);
-            let changed = match store.wait(Watch::Others(&name, blockers), &fds, earliest([until, self.progress.due()]))
-            {
+            let changed = match store.wait(
+                Watch::Others(obstacle.name(), blockers),
+                &fds,
+                earliest([until, self.progress.due()]),
+            ) {
                 Err(error) if error.is::<store::Outage>() => {
                     poll::wait(&fds, Some(Instant::now() + Duration::from_millis(50))).map(|_| true)?
                 }
@@ -216,19 +227,21 @@ impl Attempt<'_> {
     fn standing(&mut self, name: &Name) -> Standing {
         let snapshot = self.hold.store.read(std::slice::from_ref(name), Scope::Front(SHOWN_PLACES)).ok();
         let found = snapshot.and_then(|mut snapshot| Some((snapshot.locks.pop()?, snapshot.now)));
-        let foreign = found.as_ref().is_some_and(|(lock, _)| foreign_holder(lock));
-        Standing { name: name.clone(), token: self.hold.token, found, foreign, settling: false }
+        Standing { name: name.clone(), token: self.hold.token, found, foreign: false, settling: false }
     }
 
-    fn explain_lock_out(&mut self, name: &Name) -> String {
-        let standing = self.standing(name);
+    fn standing_behind(&mut self, obstacle: &Obstacle) -> Standing {
+        let (foreign, settling) = (matches!(obstacle, Obstacle::File(_)), matches!(obstacle, Obstacle::Settling(..)));
+        Standing { foreign, settling, ..self.standing(obstacle.name()) }
+    }
+
+    fn explain_lock_out(&mut self, obstacle: &Obstacle) -> String {
+        let standing = self.standing_behind(obstacle);
         let (kin, owner) = (Kin::default(), self.caller.claimant.process(false).ok().flatten());
-        let lock = standing.found.as_ref().map(|(lock, _)| lock);
-        match self.caller.request.wait.filter(|wait| !wait.is_zero()) {
+        let (request, lock) = (self.caller.request, standing.found.as_ref().map(|(lock, _)| lock));
+        match request.wait.filter(|wait| !wait.is_zero()) {
             Some(wait) => format!("gave up after --wait {}: {standing}", duration::show(wait)),
-            None if lock.is_some_and(|lock| lock.holders().any(|holder| kin.enclosing_run(holder).is_some())) => {
-                nested(name)
-            }
+            None if lock.is_some_and(|lock| kin.shuts_out(lock, request.mode)) => nested(obstacle.name()),
             None if lock.is_some_and(|lock| kin.own_script_holds(lock, owner)) => {
                 format!("{standing}; that is this call's own script, so unlock first (--wait would queue behind it)")
             }

@@ -5,9 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::unistd::geteuid;
 
+use super::foreign_holder;
 use super::kin::Kin;
 use crate::name::{MAX_NAMES, Name};
-use crate::report::holder::Holder;
+use crate::report::holder::{FOREIGN, Holder};
 use crate::store::address::Address;
 use crate::store::entry::{Care, Entry, Stamp, Token};
 use crate::store::{self, Lock, Scope, Snapshot, Store, Watch};
@@ -17,6 +18,8 @@ use crate::{exit::Exit, owner};
 /// Which holds a caller means.
 pub struct Selection {
     pub address: Address,
+    /// The enclosing run's store, where to look if there is nothing in the first.
+    pub fallback: Option<Address>,
     /// Empty for all that the token, or the caller, has.
     pub names: Vec<Name>,
     pub token: Option<Token>,
@@ -30,6 +33,7 @@ pub struct Target {
 
 pub struct Amender<'a> {
     selection: &'a Selection,
+    pub address: Address,
     store: Box<dyn Store>,
     scope: Scope,
     pub seen: Snapshot,
@@ -39,12 +43,21 @@ const NO_OWNER_HINT: &str = "a lock ends with the script that took it, so one th
                              subshell needs --detach --ttl D, and then unlock --token";
 
 impl<'a> Amender<'a> {
-    pub fn open(selection: &'a Selection) -> Result<Self> {
-        let mut store = store::open(&selection.address, Token::nil())?;
-        // A token may be a waiter's.
-        let waiters = if selection.token.is_some() { usize::MAX } else { 0 };
-        let seen = store.survey(&selection.names, waiters)?;
-        Ok(Self { selection, store, scope: Scope::Front(waiters), seen })
+    /// Opens the store in which `find` finds something, and returns that too.
+    pub fn find(selection: &'a Selection, find: fn(&Self) -> Result<Vec<Target>>) -> Result<(Self, Vec<Target>)> {
+        let search = |address: Address| {
+            let mut store = store::open(&address, Token::nil())?;
+            // A token may be a waiter's.
+            let waiters = if selection.token.is_some() { usize::MAX } else { 0 };
+            let seen = store.survey(&selection.names, waiters)?;
+            let amender = Self { selection, address, store, scope: Scope::Front(waiters), seen };
+            find(&amender).map(|found| (amender, found))
+        };
+        let has_found =
+            |result: &Result<(Self, Vec<Target>)>| result.as_ref().is_ok_and(|(_, found)| !found.is_empty());
+        let first = search(selection.address.clone());
+        let fallback = selection.fallback.clone().filter(|_| !has_found(&first));
+        fallback.map(|address| address.with_secrets().and_then(search)).filter(has_found).unwrap_or(first)
     }
 
     fn targets(&self, mut wanted: impl FnMut(&Lock, &Entry) -> bool) -> Vec<Target> {
@@ -59,9 +72,8 @@ impl<'a> Amender<'a> {
         let targets =
             self.targets(|_, entry| self.selection.token.map_or(entry.grant.is_some(), |token| token == entry.token));
         let user = geteuid();
-        let is_barred = |target: &&Target| {
-            !self.selection.address.is_remote() && !user.is_root() && target.entry.who.uid != user.as_raw()
-        };
+        let is_barred =
+            |target: &&Target| !self.address.is_remote() && !user.is_root() && target.entry.who.uid != user.as_raw();
         match targets.iter().find(is_barred) {
             Some(Target { name, entry }) => Err(Exit::NOT_HOLDER.because(format!(
                 "{name} is held by {}; only that user or root may use --token or --force on it",
@@ -99,9 +111,13 @@ impl<'a> Amender<'a> {
         };
         let reason = match (self.seen.locks.iter().find(is_missing), self.selection.token) {
             (None, _) if !found.is_empty() => return Ok(()),
+            _ if self.seen.damage.is_some() => return self.seen.check_intact(),
+            (Some(lock), _) if foreign_holder(lock) => {
+                format!("{} is held by {FOREIGN}, not by this script", lock.name)
+            }
             (None, Some(token)) => format!(
                 "nothing is held with the token {token} in {}; the hold was released or its --ttl ran out, or it is in another store",
-                self.selection.address
+                self.address
             ),
             (None, None) => format!("this script holds no lock; {NO_OWNER_HINT}"),
             (Some(lock), token) => {
@@ -161,6 +177,11 @@ impl<'a> Amender<'a> {
             );
         }
         Ok(taken)
+    }
+
+    /// Fails if one of these names has a holder that no order can reach.
+    pub fn check_reachable(&mut self, names: &[Name]) -> Result<()> {
+        store::retry(|| self.store.read(names, Scope::HOLDERS)?.check_intact())
     }
 
     /// Waits until the target is out of everyone's way. Returns it if it is not by the deadline.

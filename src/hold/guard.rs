@@ -85,7 +85,7 @@ impl Guard {
             // Short holds are over before this costs anything.
             after: handover.lease.filter(|_| subject.is_some()).map(|lease| lease.length / 8),
             descriptors: flocks.chain(handover.lifelines.clone()).chain([handover.parent, file.as_raw_fd()]).collect(),
-            last_resort: subject,
+            subject,
         };
         Ok(Self {
             understudy: Understudy::new(cue).context("cannot start a process to guard the lock")?,
@@ -115,7 +115,7 @@ pub fn take_over(handover: RawFd) -> Result<()> {
     }
     hold.timer = handover.timer;
     hold.store.adopt(&handover.names, lifelines, handover.lease)?;
-    stand_by(&mut hold, &parent);
+    stand_by(&mut hold, &parent, handover.ward);
     if let Ward::Holder { process, grace, .. } = handover.ward {
         // Without a pidfd there is no telling when to leave, so the store's other proofs must do.
         let mut hold = std::mem::ManuallyDrop::new(hold);
@@ -128,10 +128,11 @@ pub fn take_over(handover: RawFd) -> Result<()> {
 }
 
 /// While the parent lives it may be stopped: keep its lease, and wake it when it has work.
-fn stand_by(hold: &mut Hold, parent: &OwnedFd) {
+fn stand_by(hold: &mut Hold, parent: &OwnedFd, ward: Ward) {
+    let has_ended = || matches!(ward, Ward::Holder { process, .. } if process.has_ended());
     while !poll::is_ready(parent) {
         let renewed = hold.store.renew().unwrap_or(false);
-        let calm = renewed && hold.is_undisturbed().unwrap_or(false);
+        let calm = renewed && !has_ended() && hold.is_undisturbed().unwrap_or(false);
         if !calm {
             let _ = pidfd_send_signal(parent, Signal::CONT);
         }

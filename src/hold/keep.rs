@@ -11,7 +11,7 @@ use crate::report;
 use crate::store::entry::{Care, Entry, Order, Term};
 use crate::store::{Lease, Scope, Watch};
 use crate::sys::clock::{Instant, earliest};
-use crate::sys::{poll, signal};
+use crate::sys::poll;
 
 /// What a hold lasts for.
 pub trait Subject {
@@ -124,8 +124,7 @@ impl Keeper<'_> {
     fn sleep(&mut self) {
         let (fds, subject_due) = self.subject.wakers();
         let urgent = earliest([subject_due, self.timer().map(|timer| timer.ends)]);
-        // Being stopped must not stretch a time limit.
-        let _resume = urgent.map(signal::resume_at);
+        self.hold.resume_at(urgent);
         let lease = self.hold.store.lease();
         let unwatched = |until| poll::wait(&fds, until).map(|_| false).map_err(Into::into);
         let changed = match self.contact {

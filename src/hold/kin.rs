@@ -35,8 +35,9 @@ impl Kin {
     pub fn enclosing_run(&self, holder: &Entry) -> Option<Distance> {
         match holder.kind {
             _ if holder.grant.is_none() || holder.is_done() => None,
-            Kind::Run { .. } if inherited_token() == Some(holder.token) => Some(0),
-            Kind::Run { .. } => self.distance(holder),
+            Kind::Run { .. } => {
+                self.distance(holder).or((inherited_token() == Some(holder.token)).then_some(Distance::MAX))
+            }
             Kind::Lock | Kind::Detached => None,
         }
     }
@@ -55,6 +56,14 @@ impl Kin {
     pub fn cover<'a>(&self, lock: &'a Lock, mode: Mode) -> Option<&'a Entry> {
         let above = |holder: &Entry| self.enclosing_run(holder).or_else(|| self.script_above(holder));
         lock.holders().find(|holder| holder.order.is_none() && holder.mode.covers(mode) && above(holder).is_some())
+    }
+
+    /// Whether the enclosing runs alone leave no room for a call in this mode.
+    pub fn shuts_out(&self, lock: &Lock, mode: Mode) -> bool {
+        queue::blockers(mode, lock.holders().filter(|holder| self.enclosing_run(holder).is_some()), |holder| {
+            holder.mode
+        })
+        .is_some()
     }
 
     /// A name held by an enclosing run, if the waiter with `token` can go only after such runs.

@@ -23,6 +23,7 @@ use crate::store::ledger::Revision;
 use crate::store::{self, Scope, Store};
 use crate::sys::clock::Instant;
 use crate::sys::process::ProcessId;
+use crate::sys::signal::Resume;
 use flocks::Flocks;
 use guard::{Guard, Ward};
 
@@ -43,6 +44,8 @@ pub struct Request {
     pub max_queue: Option<usize>,
     pub if_revision: Option<Revision>,
     pub note: Option<String>,
+    /// Whether a long wait is reported even with no terminal.
+    pub logs_wait: bool,
 }
 
 /// Whom a hold is for.
@@ -90,6 +93,8 @@ pub struct Hold {
     /// When a `--min-hold` is over that the server may time less exactly.
     min_hold_ends: Option<Instant>,
     guard: Option<Guard>,
+    /// Being stopped must not stretch a time limit.
+    resume: Option<(Instant, Resume)>,
 }
 
 impl Hold {
@@ -105,6 +110,7 @@ impl Hold {
             timer: None,
             min_hold_ends: None,
             guard: None,
+            resume: None,
         })
     }
 
@@ -113,15 +119,23 @@ impl Hold {
         self.timer = Some(Timer::start(Term::starting(store::entry::Stamp(0), ttl)));
     }
 
-    /// Has a second process take over if this one is killed.
+    fn resume_at(&mut self, moment: Option<Instant>) {
+        if self.resume.as_ref().map(|resume| resume.0) != moment {
+            self.resume = moment.and_then(|moment| Some((moment, Resume::at(moment).ok()?)));
+        }
+    }
+
+    /// Sees to it that the hold still ends on time if this process is killed or stopped.
     pub fn guard(&mut self, ward: Ward) -> Result<()> {
+        self.resume_at(self.timer.map(|timer| timer.ends));
+        self.store.resume_on_orders()?;
         self.guard = if self.names.is_empty() { None } else { Some(Guard::post(self, ward)?) };
         Ok(())
     }
 
     /// Call before a fork, whose child then carries on with this hold.
     pub fn rest(&mut self) {
-        self.guard = None;
+        (self.guard, self.resume) = (None, None);
         self.store.rest();
     }
 

@@ -15,7 +15,8 @@ pub enum Turn {
     /// With the grant of the first name.
     Go(Grant),
     Wait(Obstacle),
-    LockedOut(Name),
+    /// With whether what is in the way is about to go.
+    LockedOut(Obstacle, bool),
     QueueFull(Name),
     Conflict(String),
     Withdrawn,
@@ -28,7 +29,14 @@ pub enum Obstacle {
     Queue(Name, Vec<Entry>),
     /// Another program's flock on this path.
     File(Name),
-    Settling(Duration),
+    Settling(Name, Duration),
+}
+
+impl Obstacle {
+    pub fn name(&self) -> &Name {
+        let (Self::Queue(name, _) | Self::File(name) | Self::Settling(name, _)) = self;
+        name
+    }
 }
 
 pub struct Caller<'a> {
@@ -62,7 +70,7 @@ impl Caller<'_> {
         flocks: &mut Flocks,
         may_wait: bool,
     ) -> Result<Turn> {
-        let Snapshot { locks, now, settling } = snapshot;
+        let Snapshot { locks, now, settling, .. } = snapshot;
         let own: Vec<_> = locks.iter().filter_map(|lock| lock.find(self.token)).collect();
         if own.iter().any(|entry| entry.order.is_some()) {
             return Ok(Turn::Withdrawn);
@@ -78,20 +86,27 @@ impl Caller<'_> {
         if let Some(conflict) = conflict(self.request, &locks[0]) {
             return Ok(Turn::Conflict(conflict));
         }
-        let obstacle = match settling.map(Obstacle::Settling).or_else(|| self.blockers(locks)) {
-            Some(obstacle) => obstacle,
-            None => match flocks.take_all(&self.request.names, self.request.mode)? {
-                Some(busy) => Obstacle::File(busy),
-                None => return self.grant(snapshot, commit).map(Turn::Go),
-            },
-        };
+        let obstacle =
+            match settling.map(|left| Obstacle::Settling(locks[0].name.clone(), left)).or_else(|| self.blockers(locks))
+            {
+                Some(obstacle) => obstacle,
+                None => match flocks.take_all(&self.request.names, self.request.mode)? {
+                    Some(busy) => Obstacle::File(busy),
+                    None => return self.grant(snapshot, commit).map(Turn::Go),
+                },
+            };
         match (&obstacle, self.request.max_queue) {
-            (Obstacle::Queue(name, _) | Obstacle::File(name), _) if !may_wait => {
-                return Ok(Turn::LockedOut(name.clone()));
+            // A keeper takes a moment to follow its owner, and to drop a path's flock.
+            (Obstacle::Queue(_, blockers), _) if !may_wait => {
+                let is_leaving = blockers.iter().any(Entry::owner_has_ended);
+                return Ok(Turn::LockedOut(obstacle, is_leaving));
+            }
+            (Obstacle::File(_), _) if !may_wait => {
+                return Ok(Turn::LockedOut(obstacle, locks.iter().flat_map(|lock| &lock.entries).any(Entry::is_done)));
             }
             _ if self.joined => return Ok(Turn::Wait(obstacle)),
             // Nobody can tell yet who will hold and who will wait.
-            (Obstacle::Settling(_), Some(_)) => return Ok(Turn::Wait(obstacle)),
+            (Obstacle::Settling(..), Some(_)) => return Ok(Turn::Wait(obstacle)),
             (_, Some(most)) => {
                 if let Some(full) = locks.iter().find(|lock| lock.waiters().count() >= most) {
                     return Ok(Turn::QueueFull(full.name.clone()));

@@ -85,7 +85,7 @@ impl Job {
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED) {
             if pid.as_raw_pid() == self.process.pid && self.exit.is_none() {
                 self.exit = exit_of(status);
-                self.relay.job_is_stopped = status.stopped();
+                self.relay.notice_job(status.stopped());
             }
         }
     }

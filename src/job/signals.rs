@@ -9,14 +9,14 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::{Pid, getpgid, getpgrp, getpid, getsid};
 
-use crate::sys::signal;
+use crate::sys::{process, signal};
 
 pub struct Relay {
     signals: SignalFd,
     job: Pid,
     /// The stop signal that came last, unless a CONT has since.
     suspension: Option<Signal>,
-    pub job_is_stopped: bool,
+    job_is_stopped: bool,
     pub told_to_stop: bool,
 }
 
@@ -35,7 +35,7 @@ impl Relay {
             let number = info.ssi_signo as i32;
             match Signal::try_from(number) {
                 Ok(Signal::SIGCHLD) => continue,
-                Ok(Signal::SIGTERM | Signal::SIGINT) => self.told_to_stop = true,
+                Ok(end @ (Signal::SIGTERM | Signal::SIGINT)) => self.told_to_stop |= !signal::is_ignored(end),
                 Ok(stop @ (Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU)) => self.suspension = Some(stop),
                 Ok(Signal::SIGCONT) => self.suspension = None,
                 _ => {}
@@ -58,6 +58,19 @@ impl Relay {
             (libc::SI_KERNEL, libc::SIGHUP | libc::SIGCONT) if getsid(None) == Ok(getpid()) => true,
             (libc::SI_KERNEL, _) => getpgid(Some(self.job)) != Ok(getpgrp()),
             _ => false,
+        }
+    }
+
+    /// Call when the job has stopped or continued.
+    pub fn notice_job(&mut self, is_stopped: bool) {
+        self.job_is_stopped = is_stopped;
+        // A job may also stop itself, and then a shell with job control is waiting for this process.
+        let leads_terminal_job = || {
+            process::stat(getpid().as_raw())
+                .is_some_and(|own| own.tty_nr != 0 && own.pgrp == own.pid && own.session != own.pid)
+        };
+        if is_stopped && self.suspension.is_none() && leads_terminal_job() {
+            self.suspension = Some(Signal::SIGTSTP);
         }
     }
 

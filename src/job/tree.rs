@@ -76,7 +76,10 @@ impl Tree {
     /// alone until that member is gone or the grace is over.
     pub fn advance(&mut self, guard: Option<i32>) -> bool {
         let Some(stop) = &mut self.stop else { return false };
-        stop.kill_at.take_if(|at| at.has_passed());
+        if stop.kill_at.take_if(|at| at.has_passed()).is_some() {
+            // Listing processes can take longer than a lease has left. Killing first would hide their children.
+            stop.members.iter().for_each(|member| send(member, &[Signal::STOP]));
+        }
         loop {
             if stop.kill_at.is_none() || stop.members.is_empty() {
                 stop.gather(self.elders.as_deref(), guard);

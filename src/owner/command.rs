@@ -6,7 +6,7 @@ use procfs::process::Stat;
 
 use super::line;
 
-const SHELLS: [&str; 11] = ["ash", "bash", "dash", "fish", "hush", "ksh", "mksh", "rbash", "sh", "yash", "zsh"];
+pub const SHELLS: [&str; 11] = ["ash", "bash", "dash", "fish", "hush", "ksh", "mksh", "rbash", "sh", "yash", "zsh"];
 const INTERPRETERS: [&str; 7] = ["lua", "node", "perl", "php", "python", "ruby", "tclsh"];
 const MAX_PROGRAM_CHARS: usize = 64;
 

@@ -46,6 +46,7 @@ fn word(rest: &mut Peekable<Chars>) -> Option<String> {
             ('\\', _) => word.extend(rest.next().filter(|&c| c != '\n')),
             ('`', _) => substitute(rest, &mut word, '`')?,
             ('$', _) if rest.next_if_eq(&'(').is_some() => substitute(rest, &mut word, ')')?,
+            ('$', _) if rest.next_if_eq(&'{').is_some() => substitute(rest, &mut word, '}')?,
             _ => word.push(next),
         }
     }
@@ -56,12 +57,14 @@ fn substitute(rest: &mut Peekable<Chars>, word: &mut String, close: char) -> Opt
     let mut depth = 1;
     let inner: String = rest
         .take_while(|&c| {
-            depth += i32::from(c == '(' && close == ')') - i32::from(c == close);
+            depth += i32::from(matches!((c, close), ('(', ')') | ('{', '}'))) - i32::from(c == close);
             depth > 0
         })
         .collect();
     word.push('$');
-    (depth == 0 && !inner.split_whitespace().any(|word| word == "lock")).then_some(())
+    let words: Vec<_> = inner.split_whitespace().collect();
+    let takes_lock = words.contains(&"lock") && words.iter().any(|word| word.ends_with("mutex") || word.contains('$'));
+    (depth == 0 && !takes_lock).then_some(())
 }
 
 #[cfg(test)]
@@ -72,6 +75,7 @@ mod tests {
     fn one_simple_command_is_told_from_a_script() {
         let single = [
             "mutex lock a",
+            "A=${B:-x y} mutex lock $(echo lock) --note ${N:-(none)}",
             "\n mutex lock 'a;b' --note \"x | y\" >/dev/null 2>&1 ;\n",
             "2>err A=1 B='x y' exec mutex lock a\\;b # then; more",
             "\"mutex\" lock \\\n \"$(basename $(pwd))\" `date` &>log",

@@ -12,7 +12,7 @@ use procfs::process::Stat;
 
 use crate::exit::Exit;
 use crate::sys::process::{self, ProcessId};
-pub use command::Command;
+pub use command::{Command, SHELLS};
 
 /// They run one command and end with it. The manual lists them.
 pub const WRAPPERS: [&str; 25] = [

@@ -63,7 +63,8 @@ impl<'a> Holder<'a> {
         }
         let remarks = [
             (order == Some(Order::Stop)).then(|| "the job is being stopped".to_owned()),
-            (care == Care::Orphaned).then(|| "its mutex was killed, so it is held until that pid ends".to_owned()),
+            (care == Care::Orphaned)
+                .then(|| "no mutex process answers for it, so it is held until that pid ends".to_owned()),
             (kind == Kind::Detached).then(|| "detached".to_owned()),
             self.expires().filter(|_| order.is_none()).map(|end| format!("expires at {}", self.until(end))),
             stays_until

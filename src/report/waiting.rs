@@ -50,7 +50,17 @@ impl Standing {
                 "is on a server that has just started, and grants nothing until earlier leases are over".into()
             }
             [] if self.foreign => format!("is held by {FOREIGN}"),
-            [] => "is changing hands".into(),
+            [] => match self
+                .found
+                .as_ref()
+                .and_then(|(lock, now)| Some(Holder::new(lock.ahead_of(self.token).next()?, *now)))
+            {
+                Some(next) => format!(
+                    "is next for a waiter, {next} (if that is suspended, continue it or run mutex unlock --token {})",
+                    next.entry.token
+                ),
+                None => "was taken a moment ago".into(),
+            },
             [only] => format!("is held by {only}"),
             [first, more @ ..] => format!("is held by {first}, and by {} more", more.len()),
         };
@@ -71,6 +81,7 @@ impl fmt::Display for Standing {
 /// One live line on a terminal. Elsewhere one line after a while, and one at the grant.
 pub struct Progress {
     began: Instant,
+    logs: bool,
     state: State,
 }
 
@@ -89,8 +100,8 @@ fn has_terminal() -> bool {
 }
 
 impl Progress {
-    pub fn new(began: Instant) -> Self {
-        Self { began, state: if volume().quiet { State::Silent } else { State::Fresh } }
+    pub fn new(began: Instant, logs: bool) -> Self {
+        Self { began, logs, state: if volume().quiet { State::Silent } else { State::Fresh } }
     }
 
     pub fn silence(&mut self) {
@@ -109,7 +120,7 @@ impl Progress {
                 self.due()
             }
             State::Live { redraw } => Some(redraw),
-            State::Patient => Some(self.began + QUIET_START),
+            State::Patient => self.logs.then(|| self.began + QUIET_START),
             State::Announced | State::Silent => None,
         }
     }

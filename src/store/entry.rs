@@ -137,6 +137,12 @@ impl Entry {
         self.order == Some(Order::Release) || (self.care == Care::Alone && self.kind != Kind::Detached)
     }
 
+    /// Whether it is a `lock` whose owner ran here and is gone, unknown to its keeper so far.
+    pub fn owner_has_ended(&self) -> bool {
+        let is_held = self.kind == Kind::Lock && self.grant.is_some() && !self.is_done();
+        is_held && self.process.is_some_and(|owner| owner.has_ended())
+    }
+
     pub fn term(&self) -> Option<Term> {
         self.grant?.term
     }

@@ -68,6 +68,12 @@ pub trait Store {
         Ok(true)
     }
 
+    /// Has this process continued, if it is stopped, when one of its entries is amended.
+    /// Where there is a lease, its guard does that.
+    fn resume_on_orders(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// The descriptors whose being open keeps these entries attended.
     fn lifelines(&self, _names: &[Name]) -> Vec<RawFd> {
         Vec::new()
@@ -126,6 +132,15 @@ pub struct Snapshot {
     pub now: Stamp,
     /// For this long, the server may have holders that it has forgotten.
     pub settling: Option<Duration>,
+    /// Set if the store knows of a holder that it has no entry for. It grants nothing of that name.
+    pub damage: Option<Outage>,
+}
+
+impl Snapshot {
+    /// For a caller that must see every holder.
+    pub fn check_intact(&self) -> Result<()> {
+        self.damage.clone().map_or(Ok(()), |damage| Err(damage.into()))
+    }
 }
 
 pub struct Lock {

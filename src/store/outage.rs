@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::report;
 use crate::sys::clock::Instant;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Outage {
     /// How long even a caller with no `--wait` tries again.
     pub patience: Duration,

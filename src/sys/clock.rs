@@ -48,7 +48,7 @@ impl Instant {
 
     /// What to set a timer to. Never zero, which would disarm it.
     pub(super) fn timer_value(self) -> Duration {
-        self.remaining().max(Duration::from_nanos(1))
+        self.remaining().clamp(Duration::from_nanos(1), Duration::from_secs(u32::MAX.into()))
     }
 }
 

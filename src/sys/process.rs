@@ -72,6 +72,11 @@ impl ProcessId {
         self.pid == process.pid && self.is_here() && start_of(process) <= self.seen
     }
 
+    /// False when in doubt, as for a process of another namespace.
+    pub fn has_ended(&self) -> bool {
+        self.is_here() && matches!(self.open(), Ok(None))
+    }
+
     /// A pidfd, if the process is in this namespace and has not ended.
     pub fn open(&self) -> io::Result<Option<OwnedFd>> {
         if !self.is_here() {

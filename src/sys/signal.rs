@@ -27,6 +27,17 @@ pub fn start() {
     if let (Ok(mask), Ok(on_child)) = (mask, handle(Signal::SIGCHLD, SigHandler::SigDfl)) {
         let _ = INHERITED.set(Inherited { mask, on_child });
     }
+    // A container's first process gets no signal that it does not handle.
+    extern "C" fn end(number: i32) {
+        super::start::exit(crate::exit::Exit::Code(128 + number as u8))
+    }
+    if std::process::id() == 1 {
+        for signal in
+            [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM].into_iter().filter(|&signal| !is_ignored(signal))
+        {
+            let _ = handle(signal, SigHandler::Handler(end));
+        }
+    }
 }
 
 /// Undoes all that this process did to its signals. Safe between clone and exec.
@@ -37,8 +48,17 @@ pub fn restore_inherited() {
     }
 }
 
+pub fn is_ignored(signal: Signal) -> bool {
+    let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: this only reads the disposition, into a value for which zeroes are valid.
+    unsafe {
+        libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
 fn handle(signal: Signal, handler: SigHandler) -> nix::Result<SigAction> {
-    // SAFETY: the only handler in this program is `interrupt`, which does nothing.
+    // SAFETY: this program's two handlers do nothing, and call `_exit`.
     unsafe { sigaction(signal, &SigAction::new(handler, SaFlags::empty(), SigSet::empty())) }
 }
 
@@ -93,9 +113,15 @@ fn timer(signal: Signal, expiration: Expiration) -> nix::Result<Timer> {
     Ok(timer)
 }
 
-/// Continues this process at `moment` if it is stopped then, unless dropped.
-pub fn resume_at(moment: Instant) -> nix::Result<Timer> {
-    timer(Signal::SIGCONT, Expiration::OneShot(moment.timer_value().into()))
+/// Continues this process at some moment if it is stopped then, unless dropped.
+pub struct Resume {
+    _timer: Timer,
+}
+
+impl Resume {
+    pub fn at(moment: Instant) -> nix::Result<Self> {
+        Ok(Self { _timer: timer(Signal::SIGCONT, Expiration::OneShot(moment.timer_value().into()))? })
+    }
 }
 
 /// Runs `blocking` with its system calls failing with EINTR once per `period`.

@@ -4,6 +4,7 @@
 //! Every change rewrites one or two pages, however long the queues are.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -80,7 +81,7 @@ impl<'a> Bucket<'a> {
     /// Another caller may be working on a new file of the same name.
     pub fn check_linked(&self) -> Result<()> {
         match self.file()?.metadata()?.nlink() {
-            0 => Err(life::damage("its files were deleted just now; try again")),
+            0 => Err(life::damage("its files were deleted just now; try again").into()),
             _ => Ok(()),
         }
     }
@@ -168,13 +169,14 @@ fn open_locked(directory: &Directory, name: &str, access: Access) -> Result<Opti
         Err(Errno::ENOENT) if access == Access::Read => return Ok(None),
         Err(Errno::ENOENT) => match directory.create_file(name) {
             Err(Errno::EEXIST) => directory.open_file(name, flags),
+            Err(Errno::ENOENT) => anyhow::bail!("the store's directory was deleted; run this call again"),
             created => created,
         },
         opened => opened,
     };
     let file = opened.map_err(|error| match error {
         Errno::ELOOP | Errno::EISDIR | Errno::ENXIO => anyhow::anyhow!(PLANTED),
-        Errno::ENOENT => life::damage("the store was deleted just now; try again"),
+        Errno::ENOENT => life::damage("it was deleted just now; try again").into(),
         _ => explain(error),
     })?;
     let mut seen = file.metadata()?;
@@ -182,10 +184,22 @@ fn open_locked(directory: &Directory, name: &str, access: Access) -> Result<Opti
     while !(flock.try_take(&file).map_err(failure)? || flock.take_within(&file, STALL).map_err(failure)?) {
         // A crowd is no stall, as long as it moves.
         let before = std::mem::replace(&mut seen, file.metadata()?);
-        ensure!(
-            seen.modified()? != before.modified()?,
-            "another process keeps this file locked; continue it if it is stopped, or end it (lslocks shows which)"
-        );
+        if seen.modified()? == before.modified()? {
+            return Err(Stall.into());
+        }
     }
     Ok(Some(file))
 }
+
+#[derive(Debug)]
+pub struct Stall;
+
+impl fmt::Display for Stall {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(
+            "another process keeps this file locked; continue it if it is stopped, or end it (lslocks shows which)",
+        )
+    }
+}
+
+impl std::error::Error for Stall {}

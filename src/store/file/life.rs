@@ -114,37 +114,39 @@ pub fn unmark(directory: &Directory, name: &Name) -> Result<()> {
     lock::unmark(directory, marks_of(name)).map_err(explain)
 }
 
-/// Fails if the name has a holder that is not among `known`.
-pub fn check_marks<'a>(directory: &Directory, name: &Name, known: impl Iterator<Item = &'a Entry>) -> Result<()> {
+/// The damage, if the name has a holder that is not among `known`.
+pub fn unrecorded<'a>(
+    directory: &Directory,
+    name: &Name,
+    known: impl Iterator<Item = &'a Entry>,
+) -> Result<Option<Outage>> {
     let marks = marks_of(name);
     let mut bytes: Vec<_> = known.filter_map(Entry::slot).map(|slot| marks.start + i64::from(slot as u16)).collect();
     bytes.sort_unstable();
     let mut from = marks.start;
     for known in bytes.into_iter().chain([marks.end]) {
         if lock::is_marked(directory, from..known).map_err(explain)? {
-            return Err(unrecorded(name));
+            return Ok(Some(held_unseen(name)));
         }
         from = known + 1;
     }
-    Ok(())
+    Ok(None)
 }
 
-/// Fails if a bucket with no records has a holder.
-pub fn check_bucket_unmarked(directory: &Directory, id: BucketId) -> Result<()> {
+/// The same for a bucket with no records, whose names are unknown.
+pub fn unrecorded_in_empty(directory: &Directory, id: BucketId) -> Result<Option<Outage>> {
     let start = |id: i64| id << (OFFSET_BITS - BUCKET_BITS);
-    match lock::is_marked(directory, start(id.0.into())..start(i64::from(id.0) + 1)).map_err(explain)? {
-        true => Err(unrecorded("a lock")),
-        false => Ok(()),
-    }
+    let is_held = lock::is_marked(directory, start(id.0.into())..start(i64::from(id.0) + 1)).map_err(explain)?;
+    Ok(is_held.then(|| held_unseen("a lock")))
 }
 
-fn unrecorded(what: impl std::fmt::Display) -> anyhow::Error {
+fn held_unseen(what: impl std::fmt::Display) -> Outage {
     damage(format!(
-        "{what} is held, but the holder's files were deleted or damaged; it will be free when that hold ends"
+        "{what} is held, but the holder's files were deleted or damaged; it will be free when that job or script ends"
     ))
 }
 
 /// A dying holder looks like damage for a moment, so it is worth a second look.
-pub fn damage(message: impl Into<String>) -> anyhow::Error {
-    Outage { patience: Duration::from_millis(250), message: message.into() }.into()
+pub fn damage(message: impl Into<String>) -> Outage {
+    Outage { patience: Duration::from_millis(250), message: message.into() }
 }

@@ -37,13 +37,14 @@ pub struct FileStore {
     token: Token,
     directory: Option<Directory>,
     own: BTreeMap<Name, Own>,
-    resumes_on_ring: bool,
+    /// Whether the last try met a bucket that stays locked.
+    is_stalled: bool,
 }
 
 impl FileStore {
     pub fn new(place: Place, token: Token) -> Result<Self> {
         Here::get()?;
-        Ok(Self { place, token, directory: None, own: BTreeMap::new(), resumes_on_ring: false })
+        Ok(Self { place, token, directory: None, own: BTreeMap::new(), is_stalled: false })
     }
 
     /// Runs `work` with the buckets locked. Reading creates nothing, and sees a missing store as empty.
@@ -63,6 +64,7 @@ impl FileStore {
             }
             work(Session { buckets, token: self.token, own: &mut self.own, now: now() })
         })();
+        self.is_stalled = entered.as_ref().is_err_and(|error| error.is::<bucket::Stall>());
         entered.with_context(|| format!("cannot use the store {}", self.place.path))
     }
 }
@@ -93,18 +95,21 @@ impl<'a> Session<'a> {
     }
 
     fn snapshot(&mut self, names: &[Name], scope: Scope) -> Result<(Snapshot, Pages)> {
-        let mut pages = Pages::new();
+        let (mut pages, mut damage) = (Pages::new(), None);
         let mut describe = |name| -> Result<Lock> {
             let Some(mut view) = self.view(name) else {
                 return Ok(super::ledger::Ledger::default().describe(name, Vec::new(), Stamp::wall_clock()));
             };
             let found = view.select(scope)?;
+            if matches!(scope, Scope::Front(_)) && damage.is_none() {
+                damage = life::unrecorded(view.bucket.directory, name, found.iter().map(|it| &it.entry))?;
+            }
             pages.extend(found.iter().map(|it| ((name.hash(), it.entry.token), it.page)));
             let entries = found.into_iter().map(|it| it.entry).collect();
             Ok(view.bucket.ledger()?.describe(name, entries, Stamp::wall_clock()))
         };
         let locks = names.iter().map(&mut describe).collect::<Result<_>>()?;
-        Ok((Snapshot { locks, now: self.now, settling: None }, pages))
+        Ok((Snapshot { locks, now: self.now, settling: None, damage }, pages))
     }
 
     /// A grant first takes its marks, which is the last thing that can refuse it.
@@ -118,8 +123,8 @@ impl<'a> Session<'a> {
         let claimed = granted.clone().try_for_each(|(lock, slot)| {
             let bucket = &self.buckets[&BucketId::of(&lock.name)];
             life::mark(bucket.directory, &lock.name, slot)?;
-            life::check_marks(bucket.directory, &lock.name, lock.entries.iter())?;
-            bucket.check_linked()
+            life::unrecorded(bucket.directory, &lock.name, lock.entries.iter())?
+                .map_or_else(|| bucket.check_linked(), |damage| Err(damage.into()))
         });
         if claimed.is_err() {
             granted.try_for_each(|(lock, _)| {
@@ -157,18 +162,19 @@ impl Store for FileStore {
     }
 
     fn list(&mut self, waiters: usize) -> Result<Snapshot> {
-        let mut locks = Vec::new();
+        let (mut locks, mut damage) = (Vec::new(), None);
         for id in BucketId::all() {
-            locks.extend(self.enter(vec![id], Access::Read, |mut session| {
-                let Some(bucket) = session.buckets.get(&id) else { return Ok(Vec::new()) };
+            self.enter(vec![id], Access::Read, |mut session| {
+                let Some(bucket) = session.buckets.get(&id) else { return Ok(()) };
                 let names = bucket.names()?;
-                if names.is_empty() {
-                    life::check_bucket_unmarked(bucket.directory, id)?;
-                }
-                Ok(session.snapshot(&names, Scope::Front(waiters))?.0.locks)
-            })?);
+                let unnamed = if names.is_empty() { life::unrecorded_in_empty(bucket.directory, id)? } else { None };
+                let (part, _) = session.snapshot(&names, Scope::Front(waiters))?;
+                locks.extend(part.locks);
+                damage = damage.take().or(part.damage).or(unnamed);
+                Ok(())
+            })?;
         }
-        Ok(Snapshot { locks, now: now(), settling: None })
+        Ok(Snapshot { locks, now: now(), settling: None, damage })
     }
 
     fn transact(&mut self, names: &[Name], scope: Scope, decide: Decide) -> Result<()> {
@@ -186,19 +192,12 @@ impl Store for FileStore {
 
     fn wait(&mut self, watch: Watch, fds: &[BorrowedFd], until: Option<Instant>) -> Result<bool> {
         let (mut others, mut timer) = (Vec::new(), None);
-        match (watch, &self.directory) {
-            (Watch::Others(name, entries), Some(directory)) => {
-                for entry in entries {
-                    let Some(end) = life::end_of(directory, name, entry)? else { return Ok(true) };
-                    others.extend(end.fd);
-                    timer = earliest([timer, end.at.map(|at| Instant::now() + at.since(now()))]);
-                }
+        if let (Watch::Others(name, entries), Some(directory)) = (watch, &self.directory) {
+            for entry in entries {
+                let Some(end) = life::end_of(directory, name, entry)? else { return Ok(true) };
+                others.extend(end.fd);
+                timer = earliest([timer, end.at.map(|at| Instant::now() + at.since(now()))]);
             }
-            // A stopped holder must still hear `unlock`.
-            _ if !std::mem::replace(&mut self.resumes_on_ring, true) => {
-                self.own.values().try_for_each(|own| lock::resume_on_input(&own.fifo))?;
-            }
-            _ => {}
         }
         let bells = self.own.values().map(|own| own.fifo.as_fd());
         let all: Vec<_> = bells.chain(others.iter().map(AsFd::as_fd)).chain(fds.iter().copied()).collect();
@@ -209,10 +208,11 @@ impl Store for FileStore {
 
     fn leave(&mut self, names: &[Name]) -> Result<()> {
         let names: Vec<_> = names.iter().filter(|&name| self.own.contains_key(name)).cloned().collect();
-        let removed = self.enter(buckets_of(&names), Access::Write, |mut session| {
+        let buckets = if self.is_stalled { Vec::new() } else { buckets_of(&names) };
+        let removed = self.enter(buckets, Access::Write, |mut session| {
             names.iter().try_for_each(|name| session.view(name).map_or(Ok(()), |mut view| view.leave()))
         });
-        // Even if that failed, closing the FIFOs ends the entries. It comes
+        // Even without that, closing the FIFOs ends the entries. It comes
         // second so that whoever it wakes finds the buckets free.
         if let Some(directory) = &self.directory {
             for name in &names {
@@ -222,6 +222,10 @@ impl Store for FileStore {
             }
         }
         removed
+    }
+
+    fn resume_on_orders(&mut self) -> Result<()> {
+        Ok(self.own.values().try_for_each(|own| lock::resume_on_input(&own.fifo))?)
     }
 
     fn lifelines(&self, names: &[Name]) -> Vec<RawFd> {

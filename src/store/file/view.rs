@@ -10,7 +10,7 @@ use super::page::Record;
 use crate::name::Name;
 use crate::queue::{self, Ahead, Mode};
 use crate::store::Scope;
-use crate::store::entry::{Entry, Stamp, Token};
+use crate::store::entry::{Care, Entry, Order, Stamp, Token};
 use crate::sys::process::Here;
 
 /// How many living entries each caller checks as it leaves, so that the dead of unused names go too.
@@ -60,11 +60,7 @@ impl<'b, 'a> View<'b, 'a> {
         match scope {
             Scope::Own => Ok(self.own()?.into_iter().collect()),
             Scope::Turn(mode) => self.turn(mode),
-            Scope::Front(waiters) => {
-                let front = self.front(waiters, true)?;
-                life::check_marks(self.bucket.directory, self.name, front.iter().map(|it| &it.entry))?;
-                Ok(front)
-            }
+            Scope::Front(waiters) => self.front(waiters, true),
         }
     }
 
@@ -74,7 +70,7 @@ impl<'b, 'a> View<'b, 'a> {
         while let Some(mut blockers) = self.blockers(mode, own.as_ref())? {
             let mut all_live = true;
             for blocker in &mut blockers {
-                all_live &= self.probe(self.name, blocker)?;
+                all_live &= self.probe(self.name, blocker)? && blocker.entry.counts();
             }
             if all_live || self.bucket.access == Access::Read {
                 return Ok(blockers.into_iter().rev().chain(own).collect());
@@ -120,6 +116,13 @@ impl<'b, 'a> View<'b, 'a> {
     /// Finds out who cares for an entry. If it is over, clears it away and returns false.
     fn probe(&mut self, name: &Name, it: &mut Located) -> Result<bool> {
         it.entry.care = life::care_of(self.bucket.directory, name, &it.entry, self.now)?;
+        // The keeper is a moment behind its owner, and the next command must not see that.
+        if it.entry.care == Care::Attended && it.entry.owner_has_ended() {
+            it.entry.order = Some(Order::Release);
+            if self.bucket.access == Access::Write && name == self.name {
+                self.write(it)?;
+            }
+        }
         if it.entry.is_over() && self.bucket.access == Access::Write {
             life::remove_fifo(self.bucket.directory, name, it.entry.token);
             self.remove(name, it)?;
@@ -182,23 +185,26 @@ impl<'b, 'a> View<'b, 'a> {
         }
     }
 
-    /// Checks a few entries at random, taking the randomness from the caller's token.
+    /// Clears away dead entries from a random place on, until it meets a few living ones.
     fn sweep(&mut self) -> Result<()> {
         let (high, low) = self.token.as_u64_pair();
-        let pages = self.bucket.pages();
-        let Some(&page) = pages.get((high >> 32) as usize % pages.len().max(1)) else { return Ok(()) };
-        let mut records = self.bucket.records(page)?;
-        if records.is_empty() {
-            return self.bucket.edit(page, |_| ());
-        }
-        let first = low as usize % records.len();
-        records.rotate_left(first);
+        let mut pages = self.bucket.pages().to_vec();
+        let first = (high >> 32) as usize % pages.len().max(1);
+        pages.rotate_left(first);
         let mut living = 0;
-        for record in records {
-            let name = record.name.clone();
-            living += usize::from(self.probe(&name, &mut Located { page, entry: current(record, self.now) })?);
-            if living == SWEEP {
-                break;
+        for page in pages {
+            let mut records = self.bucket.records(page)?;
+            if records.is_empty() {
+                self.bucket.edit(page, |_| ())?;
+            }
+            let first = low as usize % records.len().max(1);
+            records.rotate_left(first);
+            for record in records {
+                let name = record.name.clone();
+                living += usize::from(self.probe(&name, &mut Located { page, entry: current(record, self.now) })?);
+                if living == SWEEP {
+                    return Ok(());
+                }
             }
         }
         Ok(())

@@ -120,7 +120,7 @@ impl Loaded {
             let entries = rows.into_iter().map(Row::entry).collect::<Result<_>>()?;
             Ok(self.ledger(Shelf::of(name))?.describe(name, entries, self.now))
         });
-        Ok(Snapshot { locks: locks.collect::<Result<_>>()?, now: self.now, settling: self.settling })
+        Ok(Snapshot { locks: locks.collect::<Result<_>>()?, now: self.now, settling: self.settling, damage: None })
     }
 
     /// `None` if there is nothing to write.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::process::{Signal, pidfd_send_signal};
 
 use super::{Child, Strings, Task};
 
@@ -19,8 +20,8 @@ pub struct Cue<'a> {
     pub after: Option<Duration>,
     /// To stay open across the exec. The caller keeps them open while the child lives.
     pub descriptors: Vec<RawFd>,
-    /// Should the exec fail, the child just keeps them open until this one is ready.
-    pub last_resort: Option<RawFd>,
+    /// A pidfd. When that process ends, this one is continued in case it is stopped.
+    pub subject: Option<RawFd>,
 }
 
 struct Part {
@@ -29,11 +30,14 @@ struct Part {
     parent: OwnedFd,
     after: Option<Timespec>,
     descriptors: Vec<RawFd>,
-    last_resort: Option<RawFd>,
+    subject: Option<RawFd>,
 }
 
-fn sleep_on(fd: BorrowedFd, limit: Option<&Timespec>) {
-    while poll(&mut [PollFd::new(&fd, PollFlags::IN)], limit) == Err(Errno::INTR) {}
+/// Returns whether `second` alone ended the sleep.
+fn sleep_on(first: BorrowedFd, second: BorrowedFd, limit: Option<&Timespec>) -> bool {
+    let mut fds = [PollFd::new(&first, PollFlags::IN), PollFd::new(&second, PollFlags::IN)];
+    while poll(&mut fds, limit) == Err(Errno::INTR) {}
+    fds[0].revents().is_empty() && !fds[1].revents().is_empty()
 }
 
 impl Task for Part {
@@ -42,7 +46,11 @@ impl Task for Part {
         let borrow = |fd| unsafe { BorrowedFd::borrow_raw(fd) };
         // Out of reach of what is sent to the caller's process group.
         let _ = rustix::process::setpgid(None, None);
-        sleep_on(self.parent.as_fd(), self.after.as_ref());
+        let (parent, subject) = (self.parent.as_fd(), self.subject.map(borrow));
+        if sleep_on(parent, subject.unwrap_or(parent), self.after.as_ref()) {
+            let _ = pidfd_send_signal(parent, Signal::CONT);
+            sleep_on(parent, parent, self.after.as_ref());
+        }
         // The flags below must not reach a parent that still runs.
         // SAFETY: this child has one thread, and keeps every descriptor.
         let _ = unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::FILES) };
@@ -58,8 +66,9 @@ impl Task for Part {
                 self.environment.pointers.as_ptr(),
             )
         };
-        if let Some(fd) = self.last_resort {
-            sleep_on(borrow(fd), None);
+        // With no exec to be had, keeping the descriptors open still keeps the hold.
+        if let Some(subject) = subject {
+            sleep_on(subject, subject, None);
         }
         1
     }
@@ -76,7 +85,7 @@ impl Understudy {
             parent: cue.parent,
             after: cue.after.and_then(|after| after.try_into().ok()),
             descriptors: cue.descriptors,
-            last_resort: cue.last_resort,
+            subject: cue.subject,
         };
         Child::start(part, 0).map(Self)
     }
