@@ -15,6 +15,7 @@ on_every_store!(
     a_killed_process_group_frees_the_lock,
     sixteen_waiters_on_an_expiring_hold_go_one_at_a_time,
     simultaneous_callers_fill_a_free_lock_exactly,
+    a_suspended_mutex_frees_the_lock_when_its_job_ends,
 );
 
 fn a_lock_is_taken_exactly_while_its_job_runs(store: &Store) {
@@ -113,4 +114,12 @@ fn simultaneous_callers_fill_a_free_lock_exactly(store: &Store) {
         let ran: usize = calls.map(|call| call.finish().exits(0).stdout.len()).iter().sum();
         assert_eq!(ran, places, "{name} {mode}");
     }
+}
+
+fn a_suspended_mutex_frees_the_lock_when_its_job_ends(store: &Store) {
+    let mut holder = store.hold("a");
+    let waiter = store.queue("a");
+    holder.mutex.signal(Signal::SIGSTOP);
+    holder.mutex.close_stdin();
+    waiter.granted().release();
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use super::rerun;
 use crate::harness::{Launch, Process, Signal, Store, eventually, on_every_store, signal};
 
 on_every_store!(
@@ -17,6 +18,7 @@ on_every_store!(
     a_detached_lock_waits_its_turn,
     lock_takes_every_mode,
     lock_keeps_nothing_of_the_caller_open,
+    a_script_is_never_locked_out_by_its_last_run,
 );
 
 /// A script that holds `a`, and goes on with `rest` when its stdin is closed.
@@ -137,4 +139,8 @@ fn lock_keeps_nothing_of_the_caller_open(store: &Store) {
     store.assert_taken("a");
     let stays = |pid| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd == store.scratch());
     eventually("no process is in the caller's directory", || !store.processes().into_iter().any(stays));
+}
+
+fn a_script_is_never_locked_out_by_its_last_run(store: &Store) {
+    rerun(store, "a", "sh job");
 }

@@ -40,3 +40,13 @@ fn count_with(store: &Store, scripts: impl IntoIterator<Item = String>) -> u32 {
     }
     store.read("count").trim().parse().unwrap()
 }
+
+/// Repeats `round` 200 times with no pause. In it, `job` is a script that locks `name` and ends.
+#[track_caller]
+pub fn rerun(store: &Store, name: &str, round: &str) {
+    std::fs::write(store.path("job"), format!("mutex lock {name} >/dev/null || exit\n")).unwrap();
+    let mut rounds = store.sh(&format!("for _ in $(seq 200); do {round}; echo $?; done")).start();
+    for _ in 0..200 {
+        assert!(rounds.read_line() == "0", "{}", rounds.finish());
+    }
+}

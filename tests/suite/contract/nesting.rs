@@ -15,6 +15,8 @@ on_every_store!(
     a_reentrant_call_gains_nothing_from_an_ended_hold,
     a_nested_call_behind_a_waiter_for_the_enclosing_lock_is_locked_out_at_once,
     a_reentrant_call_keeps_its_own_ttl,
+    unlock_in_a_reentrant_call_frees_only_what_that_call_took,
+    a_nested_call_kept_out_by_a_stranger_is_told_of_no_deadlock,
 );
 
 fn a_nested_call_that_could_never_go_is_locked_out_at_once(store: &Store) {
@@ -116,4 +118,15 @@ fn a_nested_call_behind_a_waiter_for_the_enclosing_lock_is_locked_out_at_once(st
 fn a_reentrant_call_keeps_its_own_ttl(store: &Store) {
     let job = "mutex run a --reentrant --ttl 0.1 -- sleep 600; echo $?";
     store.mutex("run a -c").arg(job).run().exits(0).prints("124\n");
+}
+
+fn unlock_in_a_reentrant_call_frees_only_what_that_call_took(store: &Store) {
+    let job = "mutex unlock && mutex status --check b && echo freed; mutex status --check a";
+    store.mutex("run a -- mutex run a b --reentrant -c").arg(job).run().exits(75).prints("freed\n");
+}
+
+fn a_nested_call_kept_out_by_a_stranger_is_told_of_no_deadlock(store: &Store) {
+    let _stranger = store.hold("a --slots 2");
+    let nested = store.mutex("run a --slots 2 -- mutex run a --slots 2 -- echo ran").run();
+    nested.exits(75).prints("").says("--wait").never_shows("deadlock");
 }

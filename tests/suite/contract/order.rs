@@ -15,6 +15,8 @@ on_every_store!(
     a_full_queue_locks_out_at_once,
     a_queue_limit_does_not_touch_a_free_lock,
     simultaneous_callers_do_not_overfill_a_queue,
+    a_lock_out_behind_a_suspended_waiter_gives_its_token,
+    a_suspended_waiter_leaves_when_its_wait_ends,
 );
 
 fn waiters_go_in_the_order_they_came(store: &Store) {
@@ -116,4 +118,21 @@ fn simultaneous_callers_do_not_overfill_a_queue(store: &Store) {
     let mut calls = [(); 12].map(|()| call.start());
     assert_eq!(calls.iter_mut().map(Process::wait).filter(|status| status.success()).count(), 2);
     store.assert_entries("a", 1, 2);
+}
+
+fn a_lock_out_behind_a_suspended_waiter_gives_its_token(store: &Store) {
+    let holder = store.hold("a");
+    let waiter = store.queue("a");
+    let token = store.waiters("a")[0]["token"].take();
+    waiter.mutex.signal(Signal::SIGSTOP);
+    holder.release();
+    store.mutex("run a -- true").run().exits(75).says(token.as_str().unwrap());
+}
+
+fn a_suspended_waiter_leaves_when_its_wait_ends(store: &Store) {
+    let _holder = store.hold("a");
+    let waiter = store.queue("a --wait 2");
+    waiter.mutex.signal(Signal::SIGSTOP);
+    waiter.mutex.finish().exits(75).prints("");
+    store.assert_entries("a", 1, 0);
 }

@@ -21,6 +21,7 @@ on_every_store!(
     force_stops_a_job_whose_mutex_was_killed,
     a_hold_stands_if_force_cannot_stop_its_job,
     forcing_one_name_of_a_run_frees_them_all,
+    a_job_reaches_both_its_own_store_and_that_of_its_run,
 );
 
 fn a_stranger_can_neither_unlock_nor_renew(store: &Store) {
@@ -183,4 +184,17 @@ fn forcing_one_name_of_a_run_frees_them_all(store: &Store) {
     store.mutex("unlock --force b").run().exits(0);
     holder.mutex.finish().exits(76);
     store.assert_free("a b");
+}
+
+fn a_job_reaches_both_its_own_store_and_that_of_its_run(store: &Store) {
+    let script = format!(
+        "set -e
+        mutex lock b; mutex status --check b || echo taken
+        mutex unlock b; mutex status --check b
+        mutex unlock; mutex status --check a --store '{}'",
+        store.address
+    );
+    let own = Store::local();
+    own.install_script("job", &script);
+    own.mutex(&format!("run a --store {} -- sh job", store.address)).run().exits(0).shows("taken");
 }

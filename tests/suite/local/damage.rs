@@ -199,3 +199,33 @@ fn control_characters_in_an_entry_are_not_printed() {
     store.mutex("status").run().exits(0).never_shows("\x1b");
     store.mutex("unlock db --force").run().exits(0).never_shows("\x1b");
 }
+
+#[test]
+fn damage_to_one_lock_leaves_the_others_usable() {
+    let store = Store::local();
+    let _damaged = store.hold("db");
+    in_store(&store, "rm ./*");
+    let token = store.detach("other");
+    let nested = store.queue("outer -- mutex run other --wait forever");
+    store.mutex("renew --ttl 2h --token").arg(&token).run().exits(0);
+    store.mutex("unlock --token").arg(&token).run().exits(0);
+    nested.granted().release();
+}
+
+#[test]
+fn an_unlock_that_cannot_reach_the_holder_is_no_success() {
+    let script = "rm store/*.fifo; mutex unlock db; exit";
+    let (run, lock) = (Store::local(), Store::local());
+    run.mutex("run db -c").arg(script).run().exits(69);
+    lock.sh(&format!("mutex lock db; {script}")).run().exits(69);
+}
+
+#[test]
+fn a_waiter_in_a_deleted_store_gives_up() {
+    let store = Store::local();
+    let holder = store.hold("db");
+    let waiter = store.queue("db");
+    fs::remove_dir_all(&store.address).unwrap();
+    holder.release();
+    waiter.mutex.finish().exits(69).prints("").says("deleted");
+}

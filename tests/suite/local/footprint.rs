@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 use std::{fs, thread};
 
+use crate::contract::rerun;
 use crate::harness::{Launch, Store, eventually};
 
 fn use_names(store: &Store, count: usize) {
@@ -79,4 +80,21 @@ fn holders_and_waiters_sleep() {
         thread::sleep(Duration::from_secs(2));
         wake_ups() == before
     });
+}
+
+#[test]
+fn a_script_that_has_ended_leaves_nothing_for_the_next_command_to_see() {
+    rerun(&Store::local(), "db", "sh job && mutex status --check");
+}
+
+#[test]
+fn an_expired_min_hold_is_cleared_though_its_name_is_never_used_again() {
+    let store = Store::local();
+    let has_note = |file| String::from_utf8_lossy(&fs::read(file).unwrap()).contains("left-behind");
+    let is_recorded = || store.files(".bucket").into_iter().any(has_note);
+    store.assert_free("once/1 once/2 once/3 --min-hold 2 --note left-behind");
+    assert!(is_recorded());
+    store.wait_until_free("");
+    use_names(&store, 2000);
+    assert!(!is_recorded());
 }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::support::Terminal;
-use crate::harness::{Launch, Signal, Store, Waiter, eventually};
+use crate::harness::{Launch, Signal, Store, Waiter, eventually, is_alive};
 
 /// Runs `script` with nothing for `$run`, then with `mutex run`, and compares what it prints.
 #[track_caller]
@@ -129,4 +129,16 @@ fn lock_keeps_no_pipe_terminal_or_directory_of_its_caller() {
         let mut others = store.processes().into_iter().filter(|&pid| pid != terminal.pid());
         others.all(|pid| matches!(clings(pid), Ok(false)))
     });
+}
+
+#[test]
+fn an_ignored_interrupt_spares_what_the_job_leaves_running() {
+    let store = Store::local();
+    let job = "sleep 600 >/dev/null 2>&1 & echo $!; read -r _ || :";
+    let mut mutex = store.words("env --ignore-signal=INT mutex run db -c").arg(job).start();
+    let child = mutex.read_line().parse().unwrap();
+    mutex.signal(Signal::SIGINT);
+    mutex.close_stdin();
+    mutex.finish().exits(0);
+    assert!(is_alive(child));
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::support::lacks_namespaces;
-use crate::harness::{Holder, Launch, Signal, Store, Waiter};
+use crate::harness::{Holder, Launch, Signal, Store, Waiter, signal};
 
 /// `line` as process 1 of a PID namespace that ends when the returned command is killed.
 fn contained(store: &Store, line: &str) -> Command {
@@ -127,4 +127,19 @@ fn a_reboot_ends_a_detached_hold() {
         mount -n --bind boot_id /proc/sys/kernel/random/boot_id
         mutex run db -- echo ran";
     store.with_private_mounts(script).run().exits(0).prints("ran\n");
+}
+
+#[test]
+fn as_process_one_a_waiter_still_ends_on_term() {
+    if lacks_namespaces() {
+        return;
+    }
+    let store = Store::local();
+    let _holder = store.hold("db");
+    let container = Store::at(&store.address);
+    let waiter = Waiter::start(&mut contained(&container, "mutex run db --wait forever"));
+    let inside = container.processes().into_iter().find(|&pid| pid != waiter.mutex.pid());
+    signal(inside.unwrap(), Signal::SIGTERM);
+    waiter.mutex.finish().exits(143).prints("");
+    store.assert_entries("db", 1, 0);
 }

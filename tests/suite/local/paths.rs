@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use super::support::lacks_root;
+use crate::contract::rerun;
 use crate::harness::{Holder, Launch, Process, Signal, Store};
 
 fn hold_with_flock(store: &Store, options: &str) -> Process {
@@ -215,4 +216,19 @@ fn a_path_cannot_be_held_without_a_local_process() {
         store.mutex(words).run().exits(64).says(cause);
     }
     assert!(!store.path("file").exists());
+}
+
+#[test]
+fn a_path_is_free_the_moment_its_script_ends() {
+    for round in ["sh job", "sh job && mutex status --check ./file"] {
+        rerun(&Store::local(), "./file", round);
+    }
+}
+
+#[test]
+fn force_cannot_end_the_hold_of_flock() {
+    let store = Store::local();
+    let _flock = hold_with_flock(&store, "");
+    store.mutex("unlock ./file --force").run().exits(75).says("flock");
+    store.assert_taken("./file");
 }

@@ -234,3 +234,30 @@ fn a_quiet_wait_leaves_the_terminal_alone() {
     let mut terminal = Terminal::start(&store, &["sh", "-c", "mutex run db -q -w 1.5 -- true; echo status=$?"]);
     assert_eq!(terminal.expect("status=75"), "");
 }
+
+#[test]
+fn ctrl_z_does_not_put_off_the_ttl() {
+    let store = Store::local();
+    let mut terminal = Terminal::bash(&store);
+    terminal.enter("mutex run db --ttl 3 --grace 1h -- cat <(echo busy) -");
+    terminal.expect("busy");
+    terminal.press(CTRL_Z);
+    terminal.expect("Stopped");
+    store.wait_until_free("db");
+    eventually("only the shell is left", || store.processes() == [terminal.pid()]);
+}
+
+#[test]
+fn a_job_that_stops_itself_gives_the_prompt_back_until_fg() {
+    let store = Store::local();
+    store.install_script("pause", "kill -TSTP $$; echo resumed");
+    let mut terminal = Terminal::bash(&store);
+    terminal.enter("mutex run db -- sh pause");
+    assert!(!terminal.expect("Stopped").contains("resumed"));
+    terminal.prompt();
+    store.assert_taken("db");
+    terminal.enter("fg");
+    terminal.expect("resumed");
+    terminal.prompt();
+    terminal.assert_status(0);
+}

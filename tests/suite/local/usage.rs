@@ -93,3 +93,15 @@ fn help_has_examples() {
         assert!(help.stdout.contains("Example"), "{help}");
     }
 }
+
+#[test]
+fn a_command_after_lock() {
+    assert_teaches(&[("mutex lock a -- ./job", "mutex run")]);
+}
+
+#[test]
+fn what_only_looks_like_a_mistake_is_accepted() {
+    let store = Store::local();
+    store.mutex("run node1 node2 -c").arg("echo ran").run().exits(0).prints("ran\n");
+    store.mutex("run db --note").args(["- x", "--", "mutex", "status"]).run().exits(0).shows("- x");
+}

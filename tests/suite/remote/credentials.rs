@@ -6,7 +6,11 @@ use super::on_every_server;
 use super::site::{SHORT_LEASE, Site};
 use crate::harness::{Kind, Launch, Store, lacks_program, unused_address};
 
-on_every_server!(a_password_is_used_and_never_shown, a_password_is_not_shown_in_errors);
+on_every_server!(
+    a_password_is_used_and_never_shown,
+    a_password_is_not_shown_in_errors,
+    a_password_from_a_pipe_lasts_as_long_as_the_lock,
+);
 
 /// Every spelling of the password begins with this.
 const SECRET: &str = "hunter2";
@@ -102,4 +106,36 @@ fn a_restart_of_etcd_that_ends_every_session_disturbs_nothing() {
     store.assert_entries("a", 1, 1);
     holder.release();
     waiter.granted().release();
+}
+
+fn a_password_from_a_pipe_lasts_as_long_as_the_lock(kind: Kind) {
+    let site = guarded(kind);
+    let piped = Store::at(format!("{}&password-file=/dev/stdin", url(&site, "alice")));
+    let mut lock = piped.mutex("lock a").start();
+    lock.send_line(PASSWORD);
+    lock.close_stdin();
+    lock.finish().exits(0);
+    Store::at(url(&site, &format!("alice:{ESCAPED}"))).assert_taken(&format!("a --wait {}", 3 * SHORT_LEASE));
+}
+
+#[test]
+fn a_redis_without_hello_does_not_get_the_password_shown() {
+    if lacks_program("redis-server") {
+        return;
+    }
+    let site = Site::start(Kind::Redis, &format!("--requirepass {PASSWORD} --rename-command HELLO renamed"));
+    let store = Store::at(url(&site, &format!(":{ESCAPED}")));
+    store.mutex("run a -v -- echo ran").run().exits(69).prints("").says("HELLO").never_shows(SECRET);
+}
+
+#[test]
+fn a_redis_user_without_channels_is_refused_before_the_job_runs() {
+    if lacks_program("redis-server") {
+        return;
+    }
+    let site = Site::start(Kind::Redis, &format!("--user alice on >{PASSWORD} ~mutex:* resetchannels +@all"));
+    // A caller that has to wait for a new server would need a channel for that.
+    site.store().assert_free("a");
+    let store = Store::at(url(&site, &format!("alice:{ESCAPED}")));
+    store.mutex("run a -- echo ran").run().exits(69).prints("").says("channels");
 }

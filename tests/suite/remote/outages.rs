@@ -6,7 +6,7 @@ use std::thread::sleep;
 use super::on_every_server;
 use super::proxy::{Link, Proxy};
 use super::site::Site;
-use crate::harness::{Kind, LEASE, Launch, Signal, Store, unused_address};
+use crate::harness::{Kind, LEASE, Launch, Signal, Store, eventually, unused_address};
 
 on_every_server!(
     an_unreachable_store_is_69_for_every_command,
@@ -21,6 +21,8 @@ on_every_server!(
     a_lost_reply_does_not_fail_a_detached_step,
     a_frozen_server_stops_the_job_and_recovers,
     a_server_restarted_empty_stops_the_jobs_and_recovers,
+    a_renewal_that_arrives_after_the_hold_has_passed_on_is_77,
+    a_detached_grant_unheard_for_a_lease_ends_as_one_hold,
 );
 
 fn an_unreachable_store_is_69_for_every_command(kind: Kind) {
@@ -175,4 +177,34 @@ fn a_server_restarted_empty_stops_the_jobs_and_recovers(kind: Kind) {
     holder.finish().exits(76);
     before.mutex.finish().exits(76);
     assert!(waiter.granted().revision > before.revision);
+}
+
+fn a_renewal_that_arrives_after_the_hold_has_passed_on_is_77(kind: Kind) {
+    let store = Store::of(kind).unwrap();
+    let (proxy, host) = Proxy::before(&store);
+    // Only a request that writes the entry carries its note.
+    let token = store.detach("a --note marked");
+    let late =
+        proxy.set_at_request("marked", Link::Stalled, || host.mutex("renew --ttl 2h --token").arg(&token).start());
+    store.mutex("renew --ttl 0.1 --token").arg(&token).run().exits(0);
+    let successor = store.hold("a --wait forever");
+    proxy.set(Link::Up);
+    late.finish().exits(77);
+    store.assert_entries("a", 1, 0);
+    successor.release();
+}
+
+fn a_detached_grant_unheard_for_a_lease_ends_as_one_hold(kind: Kind) {
+    let store = Store::of(kind).unwrap();
+    let (proxy, host) = Proxy::before(&store);
+    let mut lock = host.mutex("lock a --detach --ttl 1h --wait 10m --note marked");
+    let step = proxy.set_at_request("marked", Link::OneWay, || lock.start());
+    eventually("the server has granted it", || store.holders("a").len() == 1);
+    proxy.set(Link::Broken);
+    sleep(LEASE * 3 / 2);
+    proxy.set(Link::Up);
+    let token = step.finish().exits(0).line();
+    store.assert_entries("a", 1, 0);
+    store.mutex("unlock --token").arg(token).run().exits(0);
+    store.assert_free("a");
 }

@@ -5,7 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 
-use crate::harness::{Store, unused_address};
+use crate::harness::{Store, eventually, unused_address};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Link {
@@ -15,6 +15,8 @@ pub enum Link {
     Broken,
     /// Connections stay open, and nothing moves until the link changes.
     Stalled,
+    /// Requests arrive, and their replies vanish.
+    OneWay,
 }
 
 #[derive(Default)]
@@ -22,6 +24,8 @@ struct State {
     link: Link,
     /// How many more replies pass before one is lost, with its connection.
     replies_before_loss: Option<usize>,
+    /// What the link becomes as soon as a request has this text in it.
+    trigger: Option<(&'static str, Link)>,
     clients: Vec<TcpStream>,
     closed: bool,
 }
@@ -79,6 +83,15 @@ impl Proxy {
         self.shared.changed.notify_all();
     }
 
+    /// Runs `cause`, and returns once a request with `text` in it has turned the link into `link`.
+    #[track_caller]
+    pub fn set_at_request<T>(&self, text: &'static str, link: Link, cause: impl FnOnce() -> T) -> T {
+        self.shared.state.lock().unwrap().trigger = Some((text, link));
+        let result = cause();
+        eventually("the request is sent", || self.shared.state.lock().unwrap().trigger.is_none());
+        result
+    }
+
     /// Runs `attempt` with its first reply lost, then with its second, and so on to its last.
     /// The server has acted on the request by then, and the client cannot know.
     pub fn lose_each_reply(&self, mut attempt: impl FnMut()) {
@@ -107,6 +120,15 @@ impl Shared {
         let _ = to.set_nodelay(true);
         let mut buffer = [0; 1 << 16];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
+            let mut state = self.state.lock().unwrap();
+            let is_sent = |text| !replies && String::from_utf8_lossy(&buffer[..length]).contains(text);
+            if let Some((_, link)) = state.trigger.take_if(|(text, _)| is_sent(*text)) {
+                state.link = link;
+            }
+            if replies && state.link == Link::OneWay {
+                continue;
+            }
+            drop(state);
             if !self.lets_pass(replies) || to.write_all(&buffer[..length]).is_err() {
                 break;
             }
@@ -122,6 +144,6 @@ impl Shared {
             state.replies_before_loss = left.checked_sub(1);
             return left > 0;
         }
-        state.link == Link::Up
+        state.link != Link::Broken
     }
 }

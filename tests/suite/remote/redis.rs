@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::proxy::{Link, Proxy};
 use super::site::{SHORT_LEASE, Site};
-use crate::harness::{Kind, Launch, Store, eventually, lacks_program, unused_address};
+use crate::harness::{Kind, LEASE, Launch, Store, eventually, lacks_program, unused_address};
 
 fn redis(options: &str) -> Option<Site> {
     (!lacks_program("redis-server")).then(|| Site::start(Kind::Redis, options))
@@ -143,4 +144,46 @@ fn a_promoted_replica_keeps_the_holds_that_it_has() {
     store.assert_taken("a");
     store.mutex("unlock --token").arg(token).run().exits(0);
     store.assert_free("a");
+}
+
+#[test]
+fn a_snapshot_from_before_the_grant_stops_the_job() {
+    let Some(mut site) = redis("") else { return };
+    let store = site.store();
+    let first = store.hold("a");
+    let waiter = store.queue("a");
+    site.server.redis_cli("save");
+    first.release();
+    let holder = waiter.granted();
+    site.server.kill();
+    site.server.start();
+    holder.mutex.finish().exits(76);
+}
+
+#[test]
+fn a_primary_that_lacks_the_replicas_to_write_is_69() {
+    let Some(site) = redis("") else { return };
+    site.store().assert_free("a");
+    site.server.redis_cli("config set min-replicas-to-write 1");
+    site.store().mutex("run a -- echo ran").run().exits(69).prints("").says("min-replicas-to-write");
+}
+
+#[test]
+fn a_lost_reply_to_an_early_release_spares_the_job() {
+    let Some(store) = Store::of(Kind::Redis) else { return };
+    let release_unheard = |names, released| {
+        let (proxy, host) = Proxy::before(&store);
+        let holder = host.hold(names);
+        let mut unlock = store.mutex(&format!("unlock {released} --token {}", holder.token));
+        proxy.set_at_request("\r\nleave\r\n", Link::OneWay, || unlock.run().exits(0));
+        proxy.set(Link::Broken);
+        proxy.set(Link::Up);
+        (holder, host, proxy)
+    };
+    let jobs = [release_unheard("only", "only"), release_unheard("one kept", "one")];
+    store.assert_taken(&format!("kept --wait {}", LEASE.as_secs() + 1));
+    store.assert_free("only one");
+    for (holder, _host, _proxy) in jobs {
+        holder.release();
+    }
 }
