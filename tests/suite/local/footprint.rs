@@ -7,22 +7,26 @@ use std::{fs, thread};
 use crate::contract::rerun;
 use crate::harness::{Launch, Store, eventually};
 
-fn use_names(store: &Store, count: usize) {
+fn use_names(store: &Store, count: usize, options: &str) {
     let names: Vec<_> = (0..count).map(|number| format!("doc/{number}")).collect();
     for batch in names.chunks(64) {
-        store.mutex("run").args(batch).args(["--", "true"]).run().exits(0);
+        store.mutex(&format!("run {options}")).args(batch).args(["--", "true"]).run().exits(0);
     }
+}
+
+fn size(store: &Store) -> u64 {
+    let sizes = store.files("").into_iter().map(|file| {
+        let metadata = fs::metadata(file).unwrap();
+        metadata.len().max(metadata.blocks() * 512)
+    });
+    sizes.sum()
 }
 
 #[test]
 fn a_hundred_thousand_names_leave_under_a_megabyte_and_no_process() {
     let store = Store::local();
-    use_names(&store, 100_000);
-    let sizes = store.files("").into_iter().map(|file| {
-        let metadata = fs::metadata(file).unwrap();
-        metadata.len().max(metadata.blocks() * 512)
-    });
-    let total: u64 = sizes.sum();
+    use_names(&store, 100_000, "");
+    let total = size(&store);
     assert!(total < 1_000_000, "{total} bytes are left");
     assert_eq!(store.files("").len(), store.files(".bucket").len());
     eventually("no process is left", || store.processes().is_empty());
@@ -56,7 +60,7 @@ fn what_killed_callers_leave_is_cleared_though_their_names_are_never_used_again(
     let _callers: Vec<_> =
         (0..10).map(|number| format!("once/{number}")).map(|name| (store.hold(&name), store.queue(&name))).collect();
     store.kill_processes();
-    use_names(&store, 2000);
+    use_names(&store, 2000, "");
     assert_eq!(store.files(".fifo").len(), 0);
 }
 
@@ -88,13 +92,12 @@ fn a_script_that_has_ended_leaves_nothing_for_the_next_command_to_see() {
 }
 
 #[test]
-fn an_expired_min_hold_is_cleared_though_its_name_is_never_used_again() {
+fn expired_min_holds_are_cleared_though_most_names_are_never_used_again() {
     let store = Store::local();
-    let has_note = |file| String::from_utf8_lossy(&fs::read(file).unwrap()).contains("left-behind");
-    let is_recorded = || store.files(".bucket").into_iter().any(has_note);
-    store.assert_free("once/1 once/2 once/3 --min-hold 2 --note left-behind");
-    assert!(is_recorded());
+    // Long notes spread the records over many pages of each bucket.
+    use_names(&store, 1000, &format!("--min-hold 3 --note {}", "n".repeat(1000)));
     store.wait_until_free("");
-    use_names(&store, 2000);
-    assert!(!is_recorded());
+    use_names(&store, 256, "");
+    let total = size(&store);
+    assert!(total < 500_000, "{total} bytes are left");
 }
