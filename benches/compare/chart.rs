@@ -2,7 +2,7 @@
 
 use crate::table::Comparison;
 
-const WIDTH: f64 = 720.0;
+const WIDTH: f64 = 740.0;
 const TOP: f64 = 48.0;
 const ROW: f64 = 28.0;
 /// Where the bars start, and the length of the longest.
@@ -27,7 +27,7 @@ pub fn svg(rows: &[Comparison]) -> String {
   </g>
 "##,
             after_ours = length + 6.0,
-            after_all = SPAN + 42.0,
+            after_all = SPAN + 52.0,
         )
     };
     let bars: String = rows.iter().enumerate().map(bar).collect();

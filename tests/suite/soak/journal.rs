@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::excuse::Excuses;
 use super::fault::Harm;
 use super::plan::Plan;
 use crate::harness::Store;
@@ -118,13 +119,15 @@ pub fn read(store: &Store, calls: &mut [Call]) {
 }
 
 pub fn summary(calls: &[Call]) -> String {
-    let holds = calls.iter().filter(|call| call.lines.work.is_some()).count();
+    let excuses = Excuses::new(calls);
+    let kind = |call| if excuses.may_overrun(call) { "may overrun" } else { "checked" };
+    let holds = tally(calls.iter().filter(|call| call.lines.work.is_some()).map(|call| kind(call).into()));
     let faults = tally(calls.iter().filter_map(Call::harm).map(|harm| format!("{harm:?}")));
     let ends = tally(calls.iter().map(|call| match call.status {
         Some(status) => status.code().map_or("signal".into(), |code| code.to_string()),
         None => "hung".into(),
     }));
-    format!("  {holds} holds\n  faults: {faults}\n  calls, by exit status: {ends}")
+    format!("  holds: {holds}\n  faults: {faults}\n  calls, by exit status: {ends}")
 }
 
 fn tally(labels: impl Iterator<Item = String>) -> String {
