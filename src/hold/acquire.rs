@@ -104,6 +104,7 @@ impl Attempt<'_> {
         let mut may_linger = true;
         let reason = loop {
             let deadline = self.deadline;
+            self.hold.resume_at(deadline.0.filter(|_| !deadline.has_passed()));
             match deadline.persist(|| self.look(!deadline.has_passed()))? {
                 // A grant that was slow in coming may have lapsed on the way.
                 Turn::Go(_) if self.hold.store.lease().is_some_and(|lease| lease.stale().has_passed()) => {}
@@ -188,7 +189,6 @@ impl Attempt<'_> {
             Obstacle::File(_) => (&[][..], self.deadline.0),
             Obstacle::Settling(_, left) => (&[][..], Some(Instant::now() + *left)),
         };
-        self.hold.resume_at(self.deadline.0.filter(|_| !self.deadline.has_passed()));
         match obstacle {
             Obstacle::File(_) => self.hold.flocks.await_busy()?,
             // A look that failed late may have taken them.

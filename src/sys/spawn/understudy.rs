@@ -49,6 +49,10 @@ impl Task for Part {
         let (parent, subject) = (self.parent.as_fd(), self.subject.map(borrow));
         if sleep_on(parent, subject.unwrap_or(parent), self.after.as_ref()) {
             let _ = pidfd_send_signal(parent, Signal::CONT);
+            // With no lease to keep, nothing is left to do, and ending now spares the parent a wait.
+            if self.after.is_none() {
+                return 0;
+            }
             sleep_on(parent, parent, self.after.as_ref());
         }
         // The flags below must not reach a parent that still runs.
