@@ -3,6 +3,8 @@
 //! Values stay text here. `settings` reads them, where it can see the rest of
 //! the line and say what was probably meant.
 
+use std::ffi::OsStr;
+
 use clap::builder::{PossibleValuesParser, ValueParser};
 use clap::{Arg, ArgAction, Command, ValueHint};
 
@@ -74,8 +76,8 @@ fn request() -> [Arg; 11] {
     ]
 }
 
-pub fn command() -> Command {
-    // Only the subcommand that is used gets built.
+/// If `first`, the first argument, names a subcommand, the others are left out: building them takes time.
+pub fn command(first: Option<&OsStr>) -> Command {
     let subcommands = [
         Command::new("run").about("Hold a lock while a command runs").defer(|run| {
             run.override_usage("mutex run NAME... [OPTIONS] -- COMMAND [ARG]...\n       mutex run NAME... [OPTIONS] -c 'SHELL LINE'")
@@ -151,11 +153,14 @@ pub fn command() -> Command {
         flag("verbose", "Report each step, with a timestamp").short('v'),
         flag("quiet", "Say nothing of waiting or of being locked out").short('q'),
     ];
+    let is_named = |subcommand: &Command| first.is_some_and(|first| first == subcommand.get_name());
+    let any_named = subcommands.iter().any(is_named);
     Command::new("mutex")
+        .disable_help_subcommand(any_named)
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .after_help(EXAMPLES)
         .args_override_self(true)
         .args(everywhere.map(|arg| arg.global(true).help_heading("Options of every command")))
-        .subcommands(subcommands)
+        .subcommands(subcommands.into_iter().filter(|subcommand| !any_named || is_named(subcommand)))
 }

@@ -22,7 +22,7 @@ pub fn parse(arguments: &[OsString]) -> Result<Action> {
     {
         return Ok(Action::Guard(handover.to_string_lossy().parse()?));
     }
-    let mut command = definition::command();
+    let mut command = definition::command(arguments.get(1).map(OsString::as_os_str));
     let matches = command.try_get_matches_from_mut(arguments);
     // Freeing the definition would take longer than keeping it.
     std::mem::forget(command);

@@ -13,7 +13,7 @@ use crate::store::Scope;
 use crate::store::entry::{Care, Entry, Order, Stamp, Token};
 use crate::sys::process::Here;
 
-/// How many living entries each caller checks as it leaves, so that the dead of unused names go too.
+/// How many living entries each caller checks as it joins, so that the dead of unused names go too.
 const SWEEP: usize = 2;
 
 pub struct Located {
@@ -177,6 +177,7 @@ impl<'b, 'a> View<'b, 'a> {
 
     /// The record comes first, so that a FIFO is never left without one to find it by.
     pub fn join(&mut self, entry: Entry) -> Result<(PageId, File)> {
+        self.sweep()?;
         let page =
             self.bucket.append(Record { name: self.name.clone(), boot: Here::get()?.boot, entry: entry.clone() })?;
         match life::create_fifo(self.bucket.directory, self.name, self.token) {
@@ -215,6 +216,6 @@ impl<'b, 'a> View<'b, 'a> {
         if let Some(own) = self.own()?.filter(|own| own.entry.stays_until.is_none()) {
             self.remove(self.name, &own)?;
         }
-        self.sweep()
+        Ok(())
     }
 }

@@ -26,7 +26,8 @@ use crate::exit::Exit;
 pub use gated::Gated;
 pub use understudy::{Cue, Understudy};
 
-const STACK_BYTES: usize = 64 * 1024;
+/// execvpe needs a little over PATH_MAX.
+const STACK_BYTES: usize = 16 * 1024;
 
 /// A list of C strings as exec takes it.
 struct Strings {
