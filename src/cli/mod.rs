@@ -17,10 +17,13 @@ use crate::hold::guard;
 use crate::report::{self, Volume};
 
 pub fn parse(arguments: &[OsString]) -> Result<Action> {
-    if let [_, first, handover] = arguments
+    if let [_, first, handover, parent] = arguments
         && first == guard::ARGUMENT
     {
-        return Ok(Action::Guard(handover.to_string_lossy().parse()?));
+        return Ok(Action::Guard {
+            handover: handover.to_string_lossy().parse()?,
+            parent: parent.to_string_lossy().parse()?,
+        });
     }
     let mut command = definition::command(arguments.get(1).map(OsString::as_os_str));
     let matches = command.try_get_matches_from_mut(arguments);

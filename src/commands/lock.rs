@@ -1,7 +1,5 @@
 //! `mutex lock`: hold the lock for the calling script, or for a time.
 
-use std::os::fd::{AsFd, BorrowedFd};
-
 use anyhow::{Context, Result};
 use nix::sys::signal::SigSet;
 use serde::Serialize;
@@ -12,7 +10,6 @@ use crate::hold::{self, Claimant, Granted, Request};
 use crate::job::Watched;
 use crate::store::entry::{Kind, Token};
 use crate::sys::daemon;
-use crate::sys::process::ProcessId;
 use crate::{owner, report};
 
 pub struct Lock {
@@ -65,12 +62,8 @@ impl Claimant for Script {
         self.program.clone()
     }
 
-    fn process(&mut self, _: bool) -> Result<Option<ProcessId>> {
-        Ok(self.owner.as_ref().map(|owner| owner.process))
-    }
-
-    fn departure(&self) -> Option<BorrowedFd<'_>> {
-        self.owner.as_ref().map(AsFd::as_fd)
+    fn owner(&self) -> Option<&Watched> {
+        self.owner.as_ref()
     }
 }
 

@@ -7,6 +7,8 @@ pub mod run;
 pub mod status;
 pub mod unlock;
 
+use std::os::fd::RawFd;
+
 use anyhow::Result;
 
 use crate::exit::Exit;
@@ -22,8 +24,10 @@ pub enum Action {
     Revision(revision::Revision),
     /// Help, the manual or completions.
     Print(String),
-    /// With the descriptor of what it is to take over.
-    Guard(std::os::fd::RawFd),
+    Guard {
+        handover: RawFd,
+        parent: RawFd,
+    },
 }
 
 pub fn execute(action: Action) -> Result<Exit> {
@@ -35,7 +39,7 @@ pub fn execute(action: Action) -> Result<Exit> {
         Action::Renew(renew) => renew.execute(),
         Action::Revision(revision) => revision.execute(),
         Action::Print(text) => report::page(&text),
-        Action::Guard(handover) => guard::take_over(handover),
+        Action::Guard { handover, parent } => guard::take_over(handover, parent),
     }?;
     Ok(Exit::SUCCESS)
 }

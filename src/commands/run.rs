@@ -14,7 +14,6 @@ use crate::owner::Command;
 use crate::store::entry::{Grant, Kind, Token};
 use crate::store::{self, Deadline, Scope};
 use crate::sys::daemon::{self, Foreground};
-use crate::sys::process::ProcessId;
 use crate::{duration, name, report};
 
 /// Tells `unlock` and `renew` inside a job which store its hold is in.
@@ -56,12 +55,9 @@ impl Claimant for Pending {
         Command::new(&self.command).program()
     }
 
-    fn process(&mut self, granting: bool) -> Result<Option<ProcessId>> {
-        if !granting {
-            return Ok(None);
-        }
+    fn job(&mut self) -> Result<Option<&Launch>> {
         let launch = self.launch()?;
-        Ok(Some(self.launch.insert(launch).process))
+        Ok(Some(self.launch.insert(launch)))
     }
 
     fn queued(&mut self) -> bool {

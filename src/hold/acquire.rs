@@ -1,6 +1,6 @@
 //! Joining the queues and waiting for the turn.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -11,6 +11,7 @@ use super::kin::Kin;
 use super::turn::{Caller, Obstacle, Turn};
 use super::{Claimant, Hold, Request, Timer};
 use crate::name::{self, Name};
+use crate::queue::Mode;
 use crate::report::waiting::{Progress, SHOWN_PLACES, Standing};
 use crate::store::entry::{Grant, Kind, Who, new_token};
 use crate::store::{self, Deadline, Scope, Watch};
@@ -126,8 +127,9 @@ impl Attempt<'_> {
                     {
                         break reason;
                     }
+                    self.prepare(&obstacle)?;
                     self.sleep(&obstacle)?;
-                    if self.caller.claimant.departure().is_some_and(poll::is_ready) {
+                    if self.caller.claimant.owner().is_some_and(poll::is_ready) {
                         break "the owner ended while this call waited for it".to_owned();
                     }
                 }
@@ -152,7 +154,7 @@ impl Attempt<'_> {
     fn take_place(&mut self, obstacle: &Obstacle) -> Result<Option<String>> {
         self.placed = true;
         if self.hold.address.is_remote() {
-            self.hold.guard(Ward::Waiter)?;
+            self.hold.post_guard(Ward::Waiter)?;
         }
         let reason = match self.caller.claimant.queued() {
             false => {
@@ -166,6 +168,21 @@ impl Attempt<'_> {
         Ok(reason)
     }
 
+    /// The next in line makes its job and its guard now, so that they do not delay the hand-off.
+    fn prepare(&mut self, obstacle: &Obstacle) -> Result<()> {
+        let is_next =
+            matches!(obstacle, Obstacle::Queue(_, blockers) if blockers.iter().all(|blocker| blocker.grant.is_some()));
+        // Any number of shared waiters can be next, and a guard with a lease would renew it.
+        if is_next
+            && self.caller.request.mode != Mode::Shared
+            && !self.hold.address.is_remote()
+            && let Some(job) = self.caller.claimant.job()?
+        {
+            self.hold.post_guard(job.ward())?;
+        }
+        Ok(())
+    }
+
     /// Looks for holds above this call, which may be waiting for it in turn.
     fn check_kin(&mut self) -> Result<Option<String>> {
         let kin = Kin::default();
@@ -175,7 +192,7 @@ impl Attempt<'_> {
             let deadlock = kin.deadlock(&mut **store, &snapshot, *token)?;
             Ok((snapshot, deadlock))
         })?;
-        let owner = self.caller.claimant.process(false)?;
+        let owner = self.caller.claimant.owner().map(|owner| owner.process);
         if let Some(lock) = snapshot.locks.iter().find(|lock| kin.own_script_holds(lock, owner)) {
             report::note(format_args!("this call's own script holds {}; waiting for it to unlock", lock.name));
         }
@@ -202,7 +219,8 @@ impl Attempt<'_> {
                 return Ok(());
             }
             let Hold { store, flocks, .. } = &mut self.hold;
-            let fds: Vec<BorrowedFd> = flocks.awaited().into_iter().chain(self.caller.claimant.departure()).collect();
+            let fds: Vec<BorrowedFd> =
+                flocks.awaited().into_iter().chain(self.caller.claimant.owner().map(AsFd::as_fd)).collect();
             let until = earliest([ends, store.lease().filter(|_| self.caller.joined).map(|lease| lease.due())]);
             let changed = match store.wait(
                 Watch::Others(obstacle.name(), blockers),
@@ -237,7 +255,7 @@ impl Attempt<'_> {
 
     fn explain_lock_out(&mut self, obstacle: &Obstacle) -> String {
         let standing = self.standing_behind(obstacle);
-        let (kin, owner) = (Kin::default(), self.caller.claimant.process(false).ok().flatten());
+        let (kin, owner) = (Kin::default(), self.caller.claimant.owner().map(|owner| owner.process));
         let (request, lock) = (self.caller.request, standing.found.as_ref().map(|(lock, _)| lock));
         match request.wait.filter(|wait| !wait.is_zero()) {
             Some(wait) => format!("gave up after --wait {}: {standing}", duration::show(wait)),

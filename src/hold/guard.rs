@@ -43,55 +43,54 @@ struct Handover {
     ward: Ward,
     timer: Option<Timer>,
     lease: Option<Lease>,
-    parent: RawFd,
     lifelines: Vec<RawFd>,
     flocks: Vec<(Name, RawFd)>,
 }
 
 pub(super) struct Guard {
     understudy: Understudy,
-    _handover: File,
+    handover: Vec<u8>,
+    _file: File,
     pub ward: Ward,
 }
 
 impl Guard {
-    pub fn post(hold: &Hold, ward: Ward) -> Result<Self> {
-        let parent = process::pidfd(std::process::id() as i32)
-            .ok()
-            .flatten()
-            .context("mutex needs Linux 5.4 or later, with pidfd_open")?;
-        let handover = Handover {
+    /// Keeps the old guard if it knows all there is to know. Otherwise it goes once the new one stands.
+    pub fn post(hold: &Hold, ward: Ward, old: Option<Self>) -> Result<Self> {
+        let facts = Handover {
             address: hold.address.clone(),
             token: hold.token,
             names: hold.names.clone(),
             ward,
             timer: hold.timer,
             lease: hold.store.lease(),
-            parent: parent.as_raw_fd(),
             lifelines: hold.store.lifelines(&hold.names),
             flocks: hold.flocks.descriptors(&hold.names),
         };
+        let handover = postcard::to_stdvec(&facts)?;
+        let _old = match old {
+            Some(old) if old.handover == handover => return Ok(old),
+            outdated => outdated,
+        };
+        // In memory rather than in an argument, since it can hold a password.
+        let mut file = File::from(memfd_create("mutex", MemfdFlags::CLOEXEC)?);
+        file.write_all(&handover)?;
+        let parent = process::pidfd(std::process::id() as i32)?.context("cannot watch this process")?;
+        let own = [file.as_raw_fd(), parent.as_raw_fd()];
         let subject = match ward {
             Ward::Waiter => None,
             Ward::Holder { pidfd, .. } => Some(pidfd),
         };
-        let flocks = handover.flocks.iter().map(|flock| flock.1);
-        // In memory rather than in an argument, since it can hold a password.
-        let mut file = File::from(memfd_create("mutex", MemfdFlags::CLOEXEC)?);
-        file.write_all(&postcard::to_stdvec(&handover)?)?;
         let cue = Cue {
-            arguments: &["mutex", ARGUMENT, &file.as_raw_fd().to_string()],
+            arguments: &["mutex", ARGUMENT, &own[0].to_string(), &own[1].to_string()],
             parent,
             // Short holds are over before this costs anything.
-            after: handover.lease.filter(|_| subject.is_some()).map(|lease| lease.length / 8),
-            descriptors: flocks.chain(handover.lifelines.clone()).chain([handover.parent, file.as_raw_fd()]).collect(),
+            after: facts.lease.filter(|_| subject.is_some()).map(|lease| lease.length / 8),
+            descriptors: facts.flocks.iter().map(|flock| flock.1).chain(facts.lifelines).chain(own).collect(),
             subject,
         };
-        Ok(Self {
-            understudy: Understudy::new(cue).context("cannot start a process to guard the lock")?,
-            _handover: file,
-            ward,
-        })
+        let understudy = Understudy::new(cue).context("cannot start a process to guard the lock")?;
+        Ok(Self { understudy, handover, _file: file, ward })
     }
 
     pub fn pid(&self) -> i32 {
@@ -100,14 +99,14 @@ impl Guard {
 }
 
 /// The whole life of a guard that has stepped in.
-pub fn take_over(handover: RawFd) -> Result<()> {
+pub fn take_over(handover: RawFd, parent: RawFd) -> Result<()> {
     // The exec named it after /proc/self/exe.
     nix::sys::prctl::set_name(c"mutex")?;
     let (mut file, mut bytes) = (File::from(daemon::inherit(handover)?), Vec::new());
     file.rewind()?;
     file.read_to_end(&mut bytes)?;
     let handover: Handover = postcard::from_bytes(&bytes)?;
-    let parent = daemon::inherit(handover.parent)?;
+    let parent = daemon::inherit(parent)?;
     let mut hold = Hold::new(&handover.address, &handover.names, handover.token)?;
     let lifelines = handover.lifelines.into_iter().map(daemon::inherit).collect::<Result<_>>()?;
     for (name, fd) in handover.flocks {

@@ -159,8 +159,8 @@ impl Keeper<'_> {
             hold.timer = term.map(Timer::start);
         }
         // The old guard goes before any of its descriptors closes, even if no new one can be had.
-        if let Some(old) = hold.guard.take_if(|_| renewed.is_some() || !released.is_empty()) {
-            let _ = hold.guard(old.ward);
+        if let Some(guard) = hold.guard.as_ref().filter(|_| renewed.is_some() || !released.is_empty()) {
+            let _ = hold.guard(guard.ward);
         }
         // A released entry counts for nothing, so a failure here leaves nobody waiting.
         let _ = hold.leave(&released);

@@ -8,12 +8,12 @@ mod keep;
 pub mod kin;
 mod turn;
 
-use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::job::{Launch, Watched};
 use crate::name::{self, Name};
 use crate::queue::Mode;
 use crate::report;
@@ -22,7 +22,6 @@ use crate::store::entry::{Entry, Kind, Term, Token};
 use crate::store::ledger::Revision;
 use crate::store::{self, Scope, Store};
 use crate::sys::clock::Instant;
-use crate::sys::process::ProcessId;
 use crate::sys::signal::Resume;
 use flocks::Flocks;
 use guard::{Guard, Ward};
@@ -54,12 +53,13 @@ pub trait Claimant {
 
     fn program(&self) -> String;
 
-    /// The job or the owner. A job has no process until it is about to be granted.
-    fn process(&mut self, granting: bool) -> Result<Option<ProcessId>>;
-
-    /// Ready once there is nobody left to wait for.
-    fn departure(&self) -> Option<BorrowedFd<'_>> {
+    fn owner(&self) -> Option<&Watched> {
         None
+    }
+
+    /// The job, if there is one. The first call gives it a process.
+    fn job(&mut self) -> Result<Option<&Launch>> {
+        Ok(None)
     }
 
     /// Told when it has a place in the queue. Returns whether its caller waits with it.
@@ -129,7 +129,14 @@ impl Hold {
     pub fn guard(&mut self, ward: Ward) -> Result<()> {
         self.resume_at(self.timer.map(|timer| timer.ends));
         self.store.resume_on_orders()?;
-        self.guard = if self.names.is_empty() { None } else { Some(Guard::post(self, ward)?) };
+        self.post_guard(ward)
+    }
+
+    fn post_guard(&mut self, ward: Ward) -> Result<()> {
+        let old = self.guard.take();
+        if !self.names.is_empty() {
+            self.guard = Some(Guard::post(self, ward, old)?);
+        }
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use crate::name::Name;
 use crate::queue::{self, Mode};
 use crate::store::entry::{Care, Entry, Grant, Stamp, Term, Token, Who};
 use crate::store::{Commit, Lock, Scope, Snapshot};
+use crate::sys::process::ProcessId;
 
 pub enum Turn {
     /// With the grant of the first name.
@@ -98,7 +99,7 @@ impl Caller<'_> {
         match (&obstacle, self.request.max_queue) {
             // A keeper takes a moment to follow its owner, and to drop a path's flock.
             (Obstacle::Queue(_, blockers), _) if !may_wait => {
-                let is_leaving = blockers.iter().any(Entry::owner_has_ended);
+                let is_leaving = blockers.iter().any(Entry::is_abandoned);
                 return Ok(Turn::LockedOut(obstacle, is_leaving));
             }
             (Obstacle::File(_), _) if !may_wait => {
@@ -129,6 +130,11 @@ impl Caller<'_> {
     }
 
     fn entry(&mut self, now: Stamp, granting: bool) -> Result<Entry> {
+        let process = match self.claimant.owner() {
+            Some(owner) => Some(owner.process),
+            None if granting => self.claimant.job()?.map(|job| job.process),
+            None => Some(ProcessId::of(std::process::id() as i32)?),
+        };
         Ok(Entry {
             token: self.token,
             mode: self.request.mode,
@@ -137,7 +143,7 @@ impl Caller<'_> {
             grant: None,
             order: None,
             stays_until: None,
-            process: self.claimant.process(granting)?,
+            process,
             who: self.who.clone(),
             care: Care::Attended,
         })

@@ -34,7 +34,8 @@ pub struct Launch {
 impl Launch {
     pub fn new(command: &[OsString], grace: Duration) -> Result<Self> {
         let tree = Tree::of_children(grace)?;
-        let gated = Gated::new(command).context("cannot start a process for the job")?;
+        let gated =
+            Gated::new(command).context("cannot start a process for the job (mutex needs Linux 5.4 or later)")?;
         Ok(Self { process: ProcessId::of(gated.pid())?, program: command[0].clone(), gated, tree })
     }
 

@@ -11,7 +11,7 @@ use super::printable;
 use crate::duration;
 use crate::queue::Mode;
 use crate::store::Lock;
-use crate::store::entry::{Entry, Stamp, Token};
+use crate::store::entry::{Entry, Kind, Stamp, Token};
 
 pub struct Status {
     pub store: String,
@@ -87,7 +87,8 @@ impl Status {
                 Mode::Shared => "shared",
             }),
             program: Some(&entry.who.program),
-            pid: holder.pid(),
+            // The table shows the `mutex` that waits, but this field is for a job or an owner.
+            pid: holder.pid().filter(|_| entry.grant.is_some() || entry.kind == Kind::Lock),
             user: Some(users.of(&holder)),
             host: Some(&entry.who.host),
             note: entry.who.note.as_deref(),

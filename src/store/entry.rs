@@ -56,7 +56,7 @@ pub struct Entry {
     /// Until then it counts even with nobody attending: `--detach` and
     /// `--min-hold`. The store clears this when the time is up.
     pub stays_until: Option<Stamp>,
-    /// The job, or the owner of a `lock`.
+    /// The job, or the owner of a `lock`, or else the `mutex` that waits.
     pub process: Option<ProcessId>,
     pub who: Who,
     /// Found out by the store on each read.
@@ -137,10 +137,10 @@ impl Entry {
         self.order == Some(Order::Release) || (self.care == Care::Alone && self.kind != Kind::Detached)
     }
 
-    /// Whether it is a `lock` whose owner ran here and is gone, unknown to its keeper so far.
-    pub fn owner_has_ended(&self) -> bool {
-        let is_held = self.kind == Kind::Lock && self.grant.is_some() && !self.is_done();
-        is_held && self.process.is_some_and(|owner| owner.has_ended())
+    /// Whether its owner, or the process that waited, ran here and is gone, so that its attendant is about to leave.
+    pub fn is_abandoned(&self) -> bool {
+        let lasts_for_process = self.kind == Kind::Lock || self.grant.is_none();
+        lasts_for_process && !self.is_done() && self.process.is_some_and(|process| process.has_ended())
     }
 
     pub fn term(&self) -> Option<Term> {

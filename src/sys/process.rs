@@ -72,9 +72,9 @@ impl ProcessId {
         self.pid == process.pid && self.is_here() && start_of(process) <= self.seen
     }
 
-    /// False when in doubt, as for a process of another namespace.
+    /// Quick, and false when in doubt: for a reused pid, or one of another namespace.
     pub fn has_ended(&self) -> bool {
-        self.is_here() && matches!(self.open(), Ok(None))
+        self.is_here() && pidfd(self.pid).is_ok_and(|pidfd| pidfd.is_none_or(poll::is_ready))
     }
 
     /// A pidfd, if the process is in this namespace and has not ended.

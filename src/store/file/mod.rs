@@ -30,6 +30,8 @@ struct Own {
     fifo: File,
     /// Records never move, so this saves a search.
     page: Option<PageId>,
+    /// The waiter that the grant made next in line. It is told once the job is under way.
+    successor: Option<Token>,
 }
 
 pub struct FileStore {
@@ -144,11 +146,16 @@ impl<'a> Session<'a> {
             let page = pages.get(&(name.hash(), entry.token)).copied();
             let mut view = self.view(&name).context("no such bucket")?;
             match page {
-                Some(page) if is_own => view.write(&Located { page, entry })?,
+                Some(page) if is_own => {
+                    let it = Located { page, entry };
+                    view.write(&it)?;
+                    let successor = view.successor(&it)?;
+                    self.own.entry(name).and_modify(|own| own.successor = successor);
+                }
                 Some(page) => view.amend(&Located { page, entry })?,
                 None => {
                     let (page, fifo) = view.join(entry)?;
-                    self.own.insert(name, Own { fifo, page: Some(page) });
+                    self.own.insert(name, Own { fifo, page: Some(page), successor: None });
                 }
             }
         }
@@ -199,6 +206,11 @@ impl Store for FileStore {
                 timer = earliest([timer, end.at.map(|at| Instant::now() + at.since(now()))]);
             }
         }
+        for (name, own) in &mut self.own {
+            if let (Some(successor), Some(directory)) = (own.successor.take(), &self.directory) {
+                life::ring(directory, name, successor)?;
+            }
+        }
         let bells = self.own.values().map(|own| own.fifo.as_fd());
         let all: Vec<_> = bells.chain(others.iter().map(AsFd::as_fd)).chain(fds.iter().copied()).collect();
         let ready = poll::wait(&all, earliest([timer, until]))?;
@@ -236,7 +248,7 @@ impl Store for FileStore {
     fn adopt(&mut self, names: &[Name], lifelines: Vec<OwnedFd>, _: Option<Lease>) -> Result<()> {
         let mut lifelines = lifelines.into_iter().map(File::from);
         self.directory = lifelines.next().map(Directory::from);
-        self.own = names.iter().cloned().zip(lifelines.map(|fifo| Own { fifo, page: None })).collect();
+        self.own = names.iter().cloned().zip(lifelines.map(|fifo| Own { fifo, page: None, successor: None })).collect();
         Ok(())
     }
 }

@@ -116,8 +116,8 @@ impl<'b, 'a> View<'b, 'a> {
     /// Finds out who cares for an entry. If it is over, clears it away and returns false.
     fn probe(&mut self, name: &Name, it: &mut Located) -> Result<bool> {
         it.entry.care = life::care_of(self.bucket.directory, name, &it.entry, self.now)?;
-        // The keeper is a moment behind its owner, and the next command must not see that.
-        if it.entry.care == Care::Attended && it.entry.owner_has_ended() {
+        // A keeper or a guard is a moment behind, and the next command must not see that.
+        if it.entry.care == Care::Attended && it.entry.is_abandoned() {
             it.entry.order = Some(Order::Release);
             if self.bucket.access == Access::Write && name == self.name {
                 self.write(it)?;
@@ -151,7 +151,10 @@ impl<'b, 'a> View<'b, 'a> {
     /// first, and look once the bucket is free, so a crash loses no wake-up.
     pub fn amend(&mut self, it: &Located) -> Result<()> {
         life::ring(self.bucket.directory, self.name, it.entry.token)?;
-        self.ring_behind(it)?;
+        // Nobody watches anything in front of an exclusive entry.
+        self.visit_behind(it, |waiter| {
+            Ok(life::ring(self.bucket.directory, self.name, waiter.token)? && waiter.mode == Mode::Exclusive)
+        })?;
         if !it.entry.is_over() {
             return self.write(it);
         }
@@ -159,20 +162,24 @@ impl<'b, 'a> View<'b, 'a> {
         self.remove(self.name, it)
     }
 
-    /// Nobody watches anything in front of an exclusive entry.
-    fn ring_behind(&self, changed: &Located) -> Result<()> {
+    /// The waiters behind an entry, in order, until `visit` has had enough.
+    fn visit_behind(&self, it: &Located, mut visit: impl FnMut(&Entry) -> Result<bool>) -> Result<()> {
         let mut behind = false;
-        for &page in self.bucket.pages().iter().skip_while(|&&page| page != changed.page) {
+        for &page in self.bucket.pages().iter().skip_while(|&&page| page != it.page) {
             for Located { entry, .. } in self.on(page)? {
-                let waits = behind && entry.grant.is_none() && entry.counts();
-                if waits && life::ring(self.bucket.directory, self.name, entry.token)? && entry.mode == Mode::Exclusive
-                {
+                if behind && entry.grant.is_none() && entry.counts() && visit(&entry)? {
                     return Ok(());
                 }
-                behind |= entry.token == changed.entry.token;
+                behind |= entry.token == it.entry.token;
             }
         }
         Ok(())
+    }
+
+    pub fn successor(&self, it: &Located) -> Result<Option<Token>> {
+        let mut next = None;
+        self.visit_behind(it, |waiter| Ok(next.replace(waiter.token).is_none()))?;
+        Ok(next)
     }
 
     /// The record comes first, so that a FIFO is never left without one to find it by.
