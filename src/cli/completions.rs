@@ -8,7 +8,7 @@ use super::definition::{self, HELD_NAME_HELP};
 pub fn script(shell: &str) -> Result<String> {
     let shell: Shell = shell.parse().map_err(|error| anyhow!("{error}"))?;
     let mut generated = Vec::new();
-    clap_complete::generate(shell, &mut definition::command(None), "mutex", &mut generated);
+    clap_complete::generate(shell, &mut definition::whole(), "mutex", &mut generated);
     let generated = String::from_utf8(generated)?;
     Ok(match shell {
         Shell::Bash => [

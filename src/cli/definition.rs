@@ -3,10 +3,12 @@
 //! Values stay text here. `settings` reads them, where it can see the rest of
 //! the line and say what was probably meant.
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 
 use clap::builder::{PossibleValuesParser, ValueParser};
 use clap::{Arg, ArgAction, Command, ValueHint};
+
+const SUBCOMMANDS: [&str; 8] = ["run", "lock", "unlock", "renew", "status", "revision", "completions", "manual"];
 
 pub const HELD_NAME_HELP: &str = "A lock in use";
 
@@ -76,73 +78,69 @@ fn request() -> [Arg; 11] {
     ]
 }
 
-/// If `first`, the first argument, names a subcommand, the others are left out: building them takes time.
-pub fn command(first: Option<&OsStr>) -> Command {
-    let subcommands = [
-        Command::new("run").about("Hold a lock while a command runs").defer(|run| {
-            run.override_usage("mutex run NAME... [OPTIONS] -- COMMAND [ARG]...\n       mutex run NAME... [OPTIONS] -c 'SHELL LINE'")
-                .after_help(RUN_EXAMPLES)
-                .args(request())
-                .args([
-                    option("grace", "DURATION", "The time between TERM and KILL when the job is stopped [default: 10s]"),
-                    flag("background", "Return once the lock or a place in its queue is taken; the job outlives the caller"),
-                    flag("reentrant", "If an enclosing run or a script above holds the lock, run under that hold"),
-                    Arg::new("line")
-                        .short('c')
-                        .value_name("SHELL LINE")
-                        .value_parser(ValueParser::os_string())
-                        .value_hint(ValueHint::CommandString)
-                        .help("Run this line with /bin/sh"),
-                    Arg::new("command")
-                        .value_name("COMMAND")
-                        .last(true)
-                        .action(ArgAction::Append)
-                        .value_parser(ValueParser::os_string())
-                        .help("The job, with its arguments"),
-                ])
-        }),
-        Command::new("lock").about("Hold a lock until unlock or the end of the calling script, and print its token").defer(|lock| {
-            lock.override_usage("mutex lock NAME... [OPTIONS]").after_help(LOCK_EXAMPLES).args(request()).args([
-                option("owner", "PID", "Hold until this process ends, in place of the calling script"),
-                flag("detach", "Hold with no owner, until unlock --token or --ttl"),
-                flag("json", "Print the token, revision, slot and time waited as JSON"),
-            ])
-        }),
-        Command::new("unlock").about("End a hold; with no NAME, all that the caller or the token holds").defer(|unlock| {
-            unlock.after_help(UNLOCK_EXAMPLES).args([
-                names(HELD_NAME_HELP),
-                token(),
-                flag("force", "End every hold of the names, whoever has it; a job is stopped first"),
-            ])
-        }),
-        Command::new("renew").about("Give a hold a new time limit").defer(|renew| {
-            renew.after_help("Example:\n  mutex renew --token \"$token\" --ttl 30m").args([
-                names(HELD_NAME_HELP),
-                option("ttl", "DURATION", "End the hold this long from now").required(true),
-                token(),
-            ])
-        }),
-        Command::new("status").about("Show the holders and waiters of the named locks, or of all").defer(|status| {
-            status.after_help("Examples:\n  mutex status\n  mutex status db --check || echo busy").args([
-                names(HELD_NAME_HELP),
-                flag("json", "Print JSON"),
-                flag("check", "Print nothing; exit 0 if none has a holder or a waiter, else 75").conflicts_with("json"),
-                flag("names-only", "Print the names alone").conflicts_with_all(["json", "check"]),
-            ])
-        }),
-        Command::new("revision").about("Print a lock's revision, for --if-revision").defer(|revision| {
-            revision
-                .override_usage("mutex revision NAME [OPTIONS]")
-                .after_help("Example:\n  seen=$(mutex revision doc) && ./prepare && mutex run doc --if-revision \"$seen\" -- ./commit")
-                .arg(names("The lock"))
-        }),
-        Command::new("completions").about("Print the completion script for a shell").defer(|completions| {
-            completions
-                .after_help("Example:\n  mutex completions bash > ~/.local/share/bash-completion/completions/mutex")
-                .arg(Arg::new("shell").value_name("SHELL").required(true).value_parser(["bash", "zsh", "fish"]).help("The shell"))
-        }),
-        Command::new("manual").about("Print the man page").after_help("Example:\n  mutex manual | man -l -"),
-    ];
+fn run() -> impl Iterator<Item = Arg> {
+    let line = || Arg::new("line").short('c').value_name("SHELL LINE").value_hint(ValueHint::CommandString);
+    let command = || Arg::new("command").value_name("COMMAND").last(true).action(ArgAction::Append);
+    request().into_iter().chain([
+        option("grace", "DURATION", "The time between TERM and KILL when the job is stopped [default: 10s]"),
+        flag("background", "Return once the lock or a place in its queue is taken; the job outlives the caller"),
+        flag("reentrant", "If an enclosing run or a script above holds the lock, run under that hold"),
+        line().value_parser(ValueParser::os_string()).help("Run this line with /bin/sh"),
+        command().value_parser(ValueParser::os_string()).help("The job, with its arguments"),
+    ])
+}
+
+fn lock() -> impl Iterator<Item = Arg> {
+    request().into_iter().chain([
+        option("owner", "PID", "Hold until this process ends, in place of the calling script"),
+        flag("detach", "Hold with no owner, until unlock --token or --ttl"),
+        flag("json", "Print the token, revision, slot and time waited as JSON"),
+    ])
+}
+
+fn subcommand(name: &'static str, is_wanted: &dyn Fn(&Arg) -> bool) -> Command {
+    let command = Command::new(name);
+    match name {
+        "run" => command
+            .about("Hold a lock while a command runs")
+            .override_usage("mutex run NAME... [OPTIONS] -- COMMAND [ARG]...\n       mutex run NAME... [OPTIONS] -c 'SHELL LINE'")
+            .after_help(RUN_EXAMPLES)
+            .args(run().filter(is_wanted)),
+        "lock" => command
+            .about("Hold a lock until unlock or the end of the calling script, and print its token")
+            .override_usage("mutex lock NAME... [OPTIONS]")
+            .after_help(LOCK_EXAMPLES)
+            .args(lock().filter(is_wanted)),
+        "unlock" => command
+            .about("End a hold; with no NAME, all that the caller or the token holds")
+            .after_help(UNLOCK_EXAMPLES)
+            .args([names(HELD_NAME_HELP), token()])
+            .arg(flag("force", "End every hold of the names, whoever has it; a job is stopped first")),
+        "renew" => command
+            .about("Give a hold a new time limit")
+            .after_help("Example:\n  mutex renew --token \"$token\" --ttl 30m")
+            .args([names(HELD_NAME_HELP), token()])
+            .arg(option("ttl", "DURATION", "End the hold this long from now").required(true)),
+        "status" => command
+            .about("Show the holders and waiters of the named locks, or of all")
+            .after_help("Examples:\n  mutex status\n  mutex status db --check || echo busy")
+            .args([names(HELD_NAME_HELP), flag("json", "Print JSON")])
+            .arg(flag("check", "Print nothing; exit 0 if none has a holder or a waiter, else 75").conflicts_with("json"))
+            .arg(flag("names-only", "Print the names alone").conflicts_with_all(["json", "check"])),
+        "revision" => command
+            .about("Print a lock's revision, for --if-revision")
+            .override_usage("mutex revision NAME [OPTIONS]")
+            .after_help("Example:\n  seen=$(mutex revision doc) && ./prepare && mutex run doc --if-revision \"$seen\" -- ./commit")
+            .arg(names("The lock")),
+        "completions" => command
+            .about("Print the completion script for a shell")
+            .after_help("Example:\n  mutex completions bash > ~/.local/share/bash-completion/completions/mutex")
+            .arg(Arg::new("shell").required(true).value_name("SHELL").value_parser(["bash", "zsh", "fish"]).help("The shell")),
+        _ => command.about("Print the man page").after_help("Example:\n  mutex manual | man -l -"),
+    }
+}
+
+fn with(subcommands: impl Iterator<Item = &'static str>, is_wanted: &dyn Fn(&Arg) -> bool) -> Command {
     let everywhere = [
         option(
             "store",
@@ -153,14 +151,32 @@ pub fn command(first: Option<&OsStr>) -> Command {
         flag("verbose", "Report each step, with a timestamp").short('v'),
         flag("quiet", "Say nothing of waiting or of being locked out").short('q'),
     ];
-    let is_named = |subcommand: &Command| first.is_some_and(|first| first == subcommand.get_name());
-    let any_named = subcommands.iter().any(is_named);
     Command::new("mutex")
-        .disable_help_subcommand(any_named)
-        .version(env!("CARGO_PKG_VERSION"))
-        .about(env!("CARGO_PKG_DESCRIPTION"))
-        .after_help(EXAMPLES)
         .args_override_self(true)
-        .args(everywhere.map(|arg| arg.global(true).help_heading("Options of every command")))
-        .subcommands(subcommands.into_iter().filter(|subcommand| !any_named || is_named(subcommand)))
+        .args(
+            everywhere
+                .into_iter()
+                .filter(is_wanted)
+                .map(|arg| arg.global(true).help_heading("Options of every command")),
+        )
+        .subcommands(subcommands.map(|name| subcommand(name, is_wanted)))
+}
+
+pub fn whole() -> Command {
+    let command = with(SUBCOMMANDS.into_iter(), &|_| true);
+    command.version(env!("CARGO_PKG_VERSION")).about(env!("CARGO_PKG_DESCRIPTION")).after_help(EXAMPLES)
+}
+
+/// Only the subcommand and the options that this line may name, which clap builds in half
+/// the time. It reads a good line as `whole` does. Errors and help need `whole`.
+pub fn part_for(line: &[OsString]) -> Command {
+    let words = || line.iter().map(|word| word.as_encoded_bytes()).take_while(|word| word != b"--");
+    let names = |word: &[u8], arg: &Arg| match word {
+        [b'-', b'-', rest @ ..] => arg.get_long().is_some_and(|long| rest.starts_with(long.as_bytes())),
+        [b'-', letters @ ..] => arg.get_short().is_some_and(|short| letters.contains(&(short as u8))),
+        _ => false,
+    };
+    let subcommands = SUBCOMMANDS.into_iter().filter(|name| line.get(1).is_some_and(|first| first == name));
+    let part = with(subcommands, &|arg| arg.is_positional() || words().any(|word| names(word, arg)));
+    part.disable_help_subcommand(true).disable_help_flag(true)
 }

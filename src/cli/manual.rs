@@ -54,7 +54,7 @@ const FILES: [(&str, &str); 2] = [
 ];
 
 pub fn page() -> Result<String> {
-    let mut command = definition::command(None).disable_help_subcommand(true);
+    let mut command = definition::whole().disable_help_subcommand(true);
     command.build();
     let mut page = Vec::new();
     let top = Man::new(command.clone());

@@ -15,26 +15,27 @@ use crate::commands::Action;
 use crate::exit::Exit;
 use crate::hold::guard;
 use crate::report::{self, Volume};
+use values::Values;
 
 pub fn parse(arguments: &[OsString]) -> Result<Action> {
-    if let [_, first, handover, parent] = arguments
+    if let [_, first, parent] = arguments
         && first == guard::ARGUMENT
     {
-        return Ok(Action::Guard {
-            handover: handover.to_string_lossy().parse()?,
-            parent: parent.to_string_lossy().parse()?,
-        });
+        return Ok(Action::Guard(parent.to_string_lossy().parse()?));
     }
-    let mut command = definition::command(arguments.get(1).map(OsString::as_os_str));
-    let matches = command.try_get_matches_from_mut(arguments);
-    // Freeing the definition would take longer than keeping it.
-    std::mem::forget(command);
+    // Freeing it would only take time.
+    let mut part = std::mem::ManuallyDrop::new(definition::part_for(arguments));
+    let matches =
+        part.try_get_matches_from_mut(arguments).or_else(|_| definition::whole().try_get_matches_from(arguments));
     let action = match matches {
         Err(help) if !help.use_stderr() => return Ok(Action::Print(help.to_string())),
         Err(error) => Err(hints::explain(&error, arguments)),
         Ok(matches) => match matches.subcommand() {
             Some((name, matches)) => {
-                report::set_volume(Volume { quiet: matches.get_flag("quiet"), verbose: matches.get_flag("verbose") });
+                report::set_volume(Volume {
+                    quiet: Values(matches).flag("quiet"),
+                    verbose: Values(matches).flag("verbose"),
+                });
                 hints::refuse_command_after_lock(name, matches, arguments)
                     .and_then(|()| settings::action(name, matches))
             }

@@ -14,20 +14,21 @@ use crate::name::{MAX_NAMES, Name};
 use crate::store::address::Address;
 use crate::store::entry::Token;
 
+/// An option that the line does not name may be missing from the definition that read it.
 #[derive(Clone, Copy)]
 pub struct Values<'a>(pub &'a ArgMatches);
 
 impl<'a> Values<'a> {
     pub fn flag(self, name: &str) -> bool {
-        self.0.get_flag(name)
+        self.0.try_get_one(name).ok().flatten() == Some(&true)
     }
 
     pub fn text(self, name: &str) -> Option<&'a str> {
-        self.0.get_one::<String>(name).map(String::as_str)
+        self.0.try_get_one::<String>(name).ok().flatten().map(String::as_str)
     }
 
     pub fn words(self, name: &str) -> Vec<OsString> {
-        self.0.get_many(name).into_iter().flatten().cloned().collect()
+        self.0.try_get_many(name).ok().flatten().into_iter().flatten().cloned().collect()
     }
 
     /// The option's value through `parse`, with errors that name the option.

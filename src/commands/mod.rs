@@ -24,10 +24,8 @@ pub enum Action {
     Revision(revision::Revision),
     /// Help, the manual or completions.
     Print(String),
-    Guard {
-        handover: RawFd,
-        parent: RawFd,
-    },
+    /// With its parent's pidfd.
+    Guard(RawFd),
 }
 
 pub fn execute(action: Action) -> Result<Exit> {
@@ -39,7 +37,7 @@ pub fn execute(action: Action) -> Result<Exit> {
         Action::Renew(renew) => renew.execute(),
         Action::Revision(revision) => revision.execute(),
         Action::Print(text) => report::page(&text),
-        Action::Guard { handover, parent } => guard::take_over(handover, parent),
+        Action::Guard(parent) => guard::take_over(parent),
     }?;
     Ok(Exit::SUCCESS)
 }

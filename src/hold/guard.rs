@@ -3,13 +3,12 @@
 //! It shares the first one's descriptors, so the entries never look dead in
 //! between. Where there is a lease it also renews it, in case the first is stopped.
 
-use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
@@ -49,8 +48,7 @@ struct Handover {
 
 pub(super) struct Guard {
     understudy: Understudy,
-    handover: Vec<u8>,
-    _file: File,
+    handover: Rc<[u8]>,
     pub ward: Ward,
 }
 
@@ -67,30 +65,29 @@ impl Guard {
             lifelines: hold.store.lifelines(&hold.names),
             flocks: hold.flocks.descriptors(&hold.names),
         };
-        let handover = postcard::to_stdvec(&facts)?;
+        let handover = Rc::from(postcard::to_stdvec(&facts)?);
         let _old = match old {
             Some(old) if old.handover == handover => return Ok(old),
             outdated => outdated,
         };
-        // In memory rather than in an argument, since it can hold a password.
-        let mut file = File::from(memfd_create("mutex", MemfdFlags::CLOEXEC)?);
-        file.write_all(&handover)?;
         let parent = process::pidfd(std::process::id() as i32)?.context("cannot watch this process")?;
-        let own = [file.as_raw_fd(), parent.as_raw_fd()];
+        let own = parent.as_raw_fd();
         let subject = match ward {
             Ward::Waiter => None,
             Ward::Holder { pidfd, .. } => Some(pidfd),
         };
         let cue = Cue {
-            arguments: &["mutex", ARGUMENT, &own[0].to_string(), &own[1].to_string()],
+            arguments: &["mutex", ARGUMENT, &own.to_string()],
+            // Not an argument, since it can hold a password.
+            input: Rc::clone(&handover),
             parent,
             // Short holds are over before this costs anything.
             after: facts.lease.filter(|_| subject.is_some()).map(|lease| lease.length / 8),
-            descriptors: facts.flocks.iter().map(|flock| flock.1).chain(facts.lifelines).chain(own).collect(),
+            descriptors: facts.flocks.iter().map(|flock| flock.1).chain(facts.lifelines).chain([own]).collect(),
             subject,
         };
         let understudy = Understudy::new(cue).context("cannot start a process to guard the lock")?;
-        Ok(Self { understudy, handover, _file: file, ward })
+        Ok(Self { understudy, handover, ward })
     }
 
     pub fn pid(&self) -> i32 {
@@ -99,12 +96,11 @@ impl Guard {
 }
 
 /// The whole life of a guard that has stepped in.
-pub fn take_over(handover: RawFd, parent: RawFd) -> Result<()> {
+pub fn take_over(parent: RawFd) -> Result<()> {
     // The exec named it after /proc/self/exe.
     nix::sys::prctl::set_name(c"mutex")?;
-    let (mut file, mut bytes) = (File::from(daemon::inherit(handover)?), Vec::new());
-    file.rewind()?;
-    file.read_to_end(&mut bytes)?;
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes)?;
     let handover: Handover = postcard::from_bytes(&bytes)?;
     let parent = daemon::inherit(parent)?;
     let mut hold = Hold::new(&handover.address, &handover.names, handover.token)?;

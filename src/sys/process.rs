@@ -1,7 +1,6 @@
 //! Naming a process so that a reused pid, or one from elsewhere, is never taken for it.
 
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -41,7 +40,7 @@ impl Here {
         let own = fs::read_link("/proc/self")?;
         ensure!(own == Path::new(&std::process::id().to_string()), "this one shows other process ids");
         let boot = xxh64(&fs::read("/proc/sys/kernel/random/boot_id")?, 0);
-        Ok(Self { boot, space: xxh64(&fs::metadata("/proc/self/ns/pid")?.ino().to_le_bytes(), boot) })
+        Ok(Self { boot, space: xxh64(fs::read_link("/proc/self/ns/pid")?.as_os_str().as_encoded_bytes(), boot) })
     }
 }
 
