@@ -172,13 +172,15 @@ impl Attempt<'_> {
     fn prepare(&mut self, obstacle: &Obstacle) -> Result<()> {
         let is_next =
             matches!(obstacle, Obstacle::Queue(_, blockers) if blockers.iter().all(|blocker| blocker.grant.is_some()));
-        // Any number of shared waiters can be next, and a guard with a lease would renew it.
+        // Any number of shared waiters can be next.
         if is_next
             && self.caller.request.mode != Mode::Shared
-            && !self.hold.address.is_remote()
             && let Some(job) = self.caller.claimant.job()?
         {
-            self.hold.post_guard(job.ward())?;
+            // With a lease, the job's guard would renew it for a suspended waiter.
+            if !self.hold.address.is_remote() {
+                self.hold.post_guard(job.ward())?;
+            }
         }
         Ok(())
     }

@@ -48,6 +48,8 @@ struct Handover {
 
 pub(super) struct Guard {
     understudy: Understudy,
+    /// The guard before, which there is no need to wait for yet.
+    _retired: Option<Understudy>,
     handover: Rc<[u8]>,
     pub ward: Ward,
 }
@@ -66,7 +68,7 @@ impl Guard {
             flocks: hold.flocks.descriptors(&hold.names),
         };
         let handover = Rc::from(postcard::to_stdvec(&facts)?);
-        let _old = match old {
+        let old = match old {
             Some(old) if old.handover == handover => return Ok(old),
             outdated => outdated,
         };
@@ -87,7 +89,8 @@ impl Guard {
             subject,
         };
         let understudy = Understudy::new(cue).context("cannot start a process to guard the lock")?;
-        Ok(Self { understudy, handover, ward })
+        let _retired = old.map(|old| old.understudy.dismissed());
+        Ok(Self { understudy, _retired, handover, ward })
     }
 
     pub fn pid(&self) -> i32 {

@@ -62,7 +62,7 @@ trait Server: Sized {
     /// `last` if the caller attends nothing else.
     async fn leave(&mut self, names: &[Name], last: bool) -> Result<()>;
 
-    /// From its return on, rings when one of these callers' entries ends or gets an order.
+    /// From its return on, rings when one of these callers' entries changes or ends.
     async fn watch(&mut self, callers: &[(Shelf, Token)]) -> Result<()>;
 }
 
@@ -70,6 +70,8 @@ type Bell = UnboundedSender<Ring>;
 
 #[derive(PartialEq)]
 enum Ring {
+    /// This caller has stopped attending this name.
+    Left(Token, Name),
     Changed,
     /// Some changes may never be heard of.
     Deaf,
@@ -105,6 +107,14 @@ struct Link<S> {
     watched: BTreeSet<(Shelf, Token)>,
 }
 
+/// What a waiter last saw. Nobody can get ahead of it, so once it hears that the holder
+/// has left, it can commit its grant without reading again.
+struct Recent {
+    loaded: Loaded,
+    at: Instant,
+    has_advanced: bool,
+}
+
 struct Remote<S> {
     url: Url,
     token: Token,
@@ -122,6 +132,7 @@ struct Remote<S> {
     /// When each caller last loaded would lapse, where the server does not announce that.
     lapses: Vec<(Token, Instant)>,
     napped: bool,
+    recent: Option<Recent>,
 }
 
 impl<S: Server> Remote<S> {
@@ -140,6 +151,7 @@ impl<S: Server> Remote<S> {
             lease: None,
             lapses,
             napped: false,
+            recent: None,
         }
     }
 
@@ -191,12 +203,30 @@ impl<S: Server> Remote<S> {
                 ready = poll::ready(fds, until) => ready.map(|()| None)?,
             })
         })?;
-        let rung = first.is_some();
-        if first.into_iter().chain(std::iter::from_fn(|| link.rings.try_recv().ok())).any(|ring| ring == Ring::Deaf) {
+        let rings: Vec<_> = first.into_iter().chain(std::iter::from_fn(|| link.rings.try_recv().ok())).collect();
+        for ring in &rings {
+            self.recent = self.recent.take().and_then(|mut recent| {
+                recent.has_advanced =
+                    matches!(ring, Ring::Left(token, name) if recent.loaded.drop_holder(*token, name));
+                recent.has_advanced.then_some(recent)
+            });
+        }
+        if rings.contains(&Ring::Deaf) {
             self.link = None;
             self.connections += 1;
         }
-        Ok(rung)
+        Ok(!rings.is_empty())
+    }
+
+    /// Returns whether it committed. Any other decision needs a fresh read.
+    fn commit_on_recent(&mut self, names: &[Name], decide: Decide) -> Result<bool> {
+        let Some(Recent { mut loaded, at, has_advanced: true }) = self.recent.take() else { return Ok(false) };
+        loaded.now = loaded.now + at.elapsed();
+        let snapshot = loaded.snapshot(Some(names))?;
+        match loaded.changes(&snapshot, decide(&snapshot)?)? {
+            Some(changes) if !changes.exact => self.call(async |link| link.server.save(&loaded, &changes).await),
+            _ => Ok(false),
+        }
     }
 }
 
@@ -216,12 +246,19 @@ impl<S: Server> Store for Remote<S> {
         Ok(self.load(None)?.1)
     }
 
-    fn transact(&mut self, names: &[Name], _: Scope, decide: Decide) -> Result<()> {
+    fn transact(&mut self, names: &[Name], scope: Scope, decide: Decide) -> Result<()> {
+        if matches!(scope, Scope::Turn(_)) && self.commit_on_recent(names, decide)? {
+            return Ok(());
+        }
         let began = Instant::now();
         loop {
             let asked = Instant::now();
             let (loaded, snapshot) = self.load(Some(names))?;
-            let Some(changes) = loaded.changes(&snapshot, decide(&snapshot)?)? else { return Ok(()) };
+            let Some(changes) = loaded.changes(&snapshot, decide(&snapshot)?)? else {
+                let is_waiting = matches!(scope, Scope::Turn(_)) && loaded.settling.is_none();
+                self.recent = is_waiting.then(|| Recent { loaded, at: Instant::now(), has_advanced: false });
+                return Ok(());
+            };
             if changes.joins() {
                 self.adopt(names, Vec::new(), Some(Lease { length: self.url.lease, renewed: asked }))?;
             }

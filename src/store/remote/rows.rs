@@ -123,6 +123,12 @@ impl Loaded {
         Ok(Snapshot { locks: locks.collect::<Result<_>>()?, now: self.now, settling: self.settling, damage: None })
     }
 
+    /// Takes out a holder that has left, if it is certain that nothing stays of it.
+    pub fn drop_holder(&mut self, token: Token, name: &Name) -> bool {
+        let ends = |row: &Row| row.stay.is_none() && row.entry().is_ok_and(|entry| entry.grant.is_some());
+        self.rows.extract_if(.., |row| row.token == token && row.name == *name && ends(row)).count() > 0
+    }
+
     /// `None` if there is nothing to write.
     pub fn changes(&self, snapshot: &Snapshot, commit: Commit) -> Result<Option<Changes<'_>>> {
         let mut ledgers = BTreeMap::new();

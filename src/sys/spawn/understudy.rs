@@ -108,6 +108,12 @@ impl Understudy {
         Child::start(part, 0).map(Self)
     }
 
+    /// From here on it does nothing more, though it may take a moment to end.
+    pub fn dismissed(self) -> Self {
+        let _ = pidfd_send_signal(self.0.pidfd(), Signal::KILL);
+        self
+    }
+
     pub fn pid(&self) -> i32 {
         self.0.pid
     }

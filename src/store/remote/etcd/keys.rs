@@ -50,11 +50,16 @@ impl Keys {
     }
 
     /// `None` for a ledger, and for the keys of others, such as those of a longer prefix.
-    pub fn parse(&self, pair: &KeyValue) -> Option<Row> {
-        let key = str::from_utf8(&pair.key).ok()?;
+    pub fn parse<'a>(&self, key: &'a [u8]) -> Option<(Token, &'a str, Name)> {
+        let key = str::from_utf8(key).ok()?;
         let mut parts = key.strip_prefix(&self.prefix)?.splitn(5, '/').skip(2);
         let (token, part, name) = (parts.next()?.parse().ok()?, parts.next()?, Name::stored(parts.next()?));
-        let (bytes, ticket) = pair.value.split_last_chunk().filter(|_| key == self.row(&name, token, part))?;
+        (key == self.row(&name, token, part)).then_some((token, part, name))
+    }
+
+    fn half_row(&self, pair: &KeyValue) -> Option<Row> {
+        let (token, part, name) = self.parse(&pair.key)?;
+        let (bytes, ticket) = pair.value.split_last_chunk()?;
         Some(Row {
             name,
             token,
@@ -70,7 +75,7 @@ impl Keys {
     /// Joins the two keys of each row, which every commit writes alike.
     pub fn rows(&self, pairs: &[KeyValue]) -> Vec<Row> {
         let mut rows = BTreeMap::<_, Row>::new();
-        for half in pairs.iter().filter_map(|pair| self.parse(pair)) {
+        for half in pairs.iter().filter_map(|pair| self.half_row(pair)) {
             let (attended, stay) = (half.attended, half.stay);
             let row = rows.entry((half.token, half.name.clone())).or_insert(half);
             (row.attended, row.stay) = (row.attended || attended, row.stay.or(stay));

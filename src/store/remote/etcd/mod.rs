@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::rows::{Changes, Loaded, Shelf, Stay, Write, decode};
+use super::rows::{Changes, Loaded, Shelf, Stay, Write};
 use super::{Bell, Ring, Server, outage};
 use crate::name::Name;
 use crate::store::address::{Endpoint, Url};
-use crate::store::entry::{Entry, Stamp, Token};
+use crate::store::entry::{Stamp, Token};
 use grpc::{Channel, Refusal};
 use keys::{ATTENDED, Keys, STAYS};
 use messages::*;
@@ -229,16 +229,12 @@ impl Server for Etcd {
             anyhow::ensure!(!reply.canceled, outage(format!("it cancelled a watch: {}", reply.cancel_reason)));
             pending -= usize::from(reply.created);
         }
-        let (keys, own, bell) = (self.keys.clone(), self.token, self.bell.clone());
-        // That the one ahead was granted is no news.
-        let matters = move |event: &Event| {
-            let row = keys.parse(&event.pair).filter(|row| !event.is_delete && row.token != own);
-            row.and_then(|row| decode::<Entry>(&row.bytes).ok()).is_none_or(|entry| entry.order.is_some())
-        };
+        let (keys, bell) = (self.keys.clone(), self.bell.clone());
         tokio::spawn(async move {
             while let Ok(WatchReply { canceled: false, events, .. }) = replies.next().await {
-                if events.iter().any(&matters) && bell.send(Ring::Changed).is_err() {
-                    break;
+                for event in events {
+                    let left = keys.parse(&event.pair.key).filter(|(_, part, _)| event.is_delete && *part == ATTENDED);
+                    let _ = bell.send(left.map_or(Ring::Changed, |(token, _, name)| Ring::Left(token, name)));
                 }
             }
             let _ = bell.send(Ring::Deaf);

@@ -127,25 +127,26 @@ fn add_shelves(call: &mut ScriptInvocation, names: &[Name]) {
     call.arg(shelves.len()).arg(shelves);
 }
 
-fn row((id, ticket, version, attended, stays, bytes): RawRow) -> Result<Row> {
+fn parse_id(id: &str) -> Result<(Name, Token)> {
     let (name, token) = id.split_once('\0').context("a row's id has no token")?;
+    Ok((Name::stored(name), token.parse()?))
+}
+
+fn row((id, ticket, version, attended, stays, bytes): RawRow) -> Result<Row> {
+    let (name, token) = parse_id(&id)?;
     let lapses_in = [attended, stays].into_iter().filter(|&left| left > 0).min().map(Duration::from_millis);
-    Ok(Row {
-        name: Name::stored(name),
-        token: token.parse()?,
-        ticket,
-        version,
-        attended: attended > 0,
-        stay: (stays > 0).then_some(0),
-        lapses_in,
-        bytes,
-    })
+    Ok(Row { name, token, ticket, version, attended: attended > 0, stay: (stays > 0).then_some(0), lapses_in, bytes })
 }
 
 impl Server for Redis {
     async fn connect(url: &Url, token: Token, attempt: usize, bell: Bell) -> Result<Self> {
         let on_push = move |push: PushInfo| match push.kind {
-            PushKind::Message => bell.send(Ring::Changed).map_err(|_| SendError),
+            // A message is empty, or the id of a row that its caller has left.
+            PushKind::Message => {
+                let id = push.data.into_iter().nth(1).and_then(|id| String::from_redis_value(id).ok());
+                let left = id.and_then(|id| parse_id(&id).ok());
+                bell.send(left.map_or(Ring::Changed, |(name, token)| Ring::Left(token, name))).map_err(|_| SendError)
+            }
             PushKind::Disconnection => bell.send(Ring::Deaf).map_err(|_| SendError),
             _ => Ok(()),
         };

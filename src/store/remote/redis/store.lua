@@ -125,7 +125,7 @@ local function save()
   for _, write in ipairs(writes) do
     local row = write.row
     put(write.id, {row[1] > 0 and row[1] or version, version, row[3], write.stay < 0 and row[4] or now + write.stay, write.bytes})
-    if write.token ~= token then redis.call('PUBLISH', channels .. write.token, '') end
+    redis.call('PUBLISH', channels .. write.token, '')
   end
   return 1
 end
@@ -149,8 +149,8 @@ local function leave()
     local row = get(id) or {0, 0, 0, 0}
     row[3] = 0
     put(id, row)
+    redis.call('PUBLISH', channels .. token, id)
   end
-  redis.call('PUBLISH', channels .. token, '')
   return 1
 end
 
