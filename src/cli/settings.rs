@@ -30,7 +30,7 @@ pub fn action(subcommand: &str, matches: &ArgMatches) -> Result<Action> {
         "run" => Action::Run(run(values)?),
         "lock" => Action::Lock(lock(values)?),
         "unlock" => Action::Unlock(unlock(values)?),
-        "renew" => Action::Renew(Renew { ttl: values.ttl()?, selection: selection(values)? }),
+        "renew" => Action::Renew(renew(values)?),
         "status" => Action::Status(status(values)?),
         "revision" => Action::Revision(revision(values)?),
         "completions" => Action::Print(completions::script(values.text("shell").unwrap_or_default())?),
@@ -173,10 +173,17 @@ fn unlock(values: Values) -> Result<Unlock> {
     Ok(Unlock { selection, force })
 }
 
+fn renew(values: Values) -> Result<Renew> {
+    ensure!(values.text("ttl").is_some(), "--ttl is missing; write mutex renew NAME --ttl DURATION");
+    Ok(Renew { ttl: values.ttl()?, selection: selection(values)? })
+}
+
 fn status(values: Values) -> Result<Status> {
     let address = values.address()?;
     let forms = [("json", Form::Json), ("check", Form::Check), ("names-only", Form::Names)];
-    let form = forms.into_iter().find(|(flag, _)| values.flag(flag)).map_or(Form::Table, |(_, form)| form);
+    let mut asked = forms.into_iter().filter(|(flag, _)| values.flag(flag));
+    let form = asked.next().map_or(Form::Table, |(_, form)| form);
+    ensure!(asked.next().is_none(), "--json, --check and --names-only each print in their own way; give one of them");
     Ok(Status { names: values.names(&address)?, address, form })
 }
 
