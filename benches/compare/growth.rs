@@ -52,7 +52,7 @@ pub fn long_queue() -> Vec<Comparison> {
     let times = interleave(3, &mut [1000, 10_000], |&mut waiters| {
         let mutex = Tool::mutex();
         let start = Instant::now();
-        Queue::form(&mutex, waiters).drain();
+        Queue::form(&mutex, waiters, 0).drain();
         start.elapsed().as_secs_f64()
     });
     report("All queue up, then all run", &times, time);

@@ -1,9 +1,12 @@
 //! The two costs that every user pays: a free lock, and a hand-off.
 
-use crate::queue::hand_off;
+use crate::queue::{hand_off, hand_off_unlocked};
 use crate::table::Comparison;
 use crate::timing::{ROUNDS, TRUE, added};
 use crate::tool::{Servers, Tool};
+
+/// Instant jobs measure throughput, since one caller's exit then competes with the next one's start.
+const JOB_MS: u64 = 5;
 
 pub fn local_free() -> Vec<Comparison> {
     Comparison::header();
@@ -14,10 +17,15 @@ pub fn local_free() -> Vec<Comparison> {
 pub fn local_hand_off() -> Vec<Comparison> {
     Comparison::header();
     let mut tools = local_tools();
-    vec![
-        report_local("Hand-off, 30 waiters", &hand_off(31, 30, &mut tools)),
-        report_local("Hand-off, 1,000 waiters", &hand_off(5, 1000, &mut tools)),
-    ]
+    let rows = vec![
+        report_local("Hand-off, 30 waiters", &hand_off(21, 30, JOB_MS, &mut tools)),
+        report_local("Hand-off, 1,000 waiters", &hand_off(3, 1000, JOB_MS, &mut tools)),
+        report_local("Hand-off, 30 instant jobs", &hand_off(21, 30, 0, &mut tools)),
+    ];
+    report_local("Hand-off, 1,000 instant jobs", &hand_off(5, 1000, 0, &mut tools));
+    let [lasting, instant] = [JOB_MS, 0].map(|job_ms| hand_off_unlocked(300, job_ms) * 1e6);
+    println!("\nWith no lock: {lasting:.0} µs, and {instant:.0} µs for instant jobs.");
+    rows
 }
 
 pub fn remote() -> Vec<Comparison> {
@@ -25,11 +33,13 @@ pub fn remote() -> Vec<Comparison> {
     let servers = Servers::start();
     let mut tools = [servers.mutex_on_redis(), servers.mutex_on_etcd(), servers.etcdctl()];
     let free = free_lock(200, &tools);
-    let queued = hand_off(11, 30, &mut tools);
+    let [lasting, instant] = [JOB_MS, 0].map(|job_ms| hand_off(11, 30, job_ms, &mut tools));
 
     let mut rows = Vec::new();
     for (index, store) in ["Redis", "etcd"].into_iter().enumerate() {
-        for (workload, times) in [("free lock", &free), ("hand-off, 30 waiters", &queued)] {
+        for (workload, times) in
+            [("free lock", &free), ("hand-off, 30 waiters", &lasting), ("hand-off, 30 instant jobs", &instant)]
+        {
             let workload = format!("{store}: {workload}");
             rows.push(Comparison::report(&workload, times[index], "etcdctl lock", times[2]));
         }

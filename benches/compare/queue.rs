@@ -1,7 +1,7 @@
 //! A queue of real waiters behind one holder, and the time from each job to the next.
 
 use std::fs::{self, File};
-use std::io::{self, PipeReader};
+use std::io::{self, PipeReader, Seek};
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::Child;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use nix::unistd::mkfifo;
 
 use crate::harness::eventually;
 use crate::timing::{interleave, median};
-use crate::tool::Tool;
+use crate::tool::{Tool, command, succeed};
 
 /// The argument that makes this program a [`job`].
 pub const JOB: &str = "--job";
@@ -23,20 +23,38 @@ const SETTLE: Duration = Duration::from_millis(50);
 
 const READINGS: &str = "readings";
 
-/// Prints the clock, in nanoseconds. As the job does nothing else, that one reading is both
-/// its start and its end.
+/// Sleeps for the milliseconds in its last argument, and prints when it began and ended, in nanoseconds.
 pub fn job() {
-    let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap());
-    println!("{}", now.as_nanos());
+    let now = || Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap()).as_nanos();
+    let start = now();
+    thread::sleep(Duration::from_millis(env::args().next_back().unwrap().parse().unwrap()));
+    println!("{start} {}", now());
 }
 
 /// The seconds from one job's end to the next one's start, for each tool.
-pub fn hand_off(rounds: usize, waiters: usize, tools: &mut [Tool]) -> Vec<f64> {
+pub fn hand_off(rounds: usize, waiters: usize, job_ms: u64, tools: &mut [Tool]) -> Vec<f64> {
     interleave(rounds, tools, |tool| {
-        let queue = Queue::form(tool, waiters);
+        let queue = Queue::form(tool, waiters, job_ms);
         thread::sleep(SETTLE);
         median(queue.drain())
     })
+}
+
+/// The same with no lock at all: what it takes one process to end and another to start.
+pub fn hand_off_unlocked(jobs: usize, job_ms: u64) -> f64 {
+    let mut readings = tempfile::tempfile_in("/dev/shm").unwrap();
+    let mut job = command(env::current_exe().unwrap());
+    job.args([JOB, &job_ms.to_string()]).stdout(readings.try_clone().unwrap());
+    (0..jobs).for_each(|_| succeed(&mut job));
+    readings.rewind().unwrap();
+    median(gaps(&io::read_to_string(readings).unwrap(), jobs))
+}
+
+fn gaps(text: &str, jobs: usize) -> Vec<f64> {
+    let readings: Vec<u64> = text.split_whitespace().map(|reading| reading.parse().unwrap()).collect();
+    assert_eq!(readings.len(), 2 * jobs);
+    assert!(readings.is_sorted(), "jobs overlapped");
+    readings[1..].chunks_exact(2).map(|pair| Duration::from_nanos(pair[1] - pair[0]).as_secs_f64()).collect()
 }
 
 pub struct Queue<'a> {
@@ -51,7 +69,7 @@ pub struct Queue<'a> {
 
 impl<'a> Queue<'a> {
     /// Returns when all of the waiters have their places.
-    pub fn form(tool: &'a Tool, waiters: usize) -> Self {
+    pub fn form(tool: &'a Tool, waiters: usize, job_ms: u64) -> Self {
         // A FIFO, because `etcdctl lock` gives its job no stdin.
         let fifo = tool.path("gate");
         mkfifo(&fifo, Mode::S_IRWXU).unwrap();
@@ -68,7 +86,7 @@ impl<'a> Queue<'a> {
         readings.create_new(true).append(true);
         let (stderr, writer) = io::pipe().unwrap();
         let mut waiter = tool.run(env::current_exe().unwrap());
-        waiter.arg(JOB).stderr(writer);
+        waiter.args([JOB, &job_ms.to_string()]).stderr(writer);
         waiter.stdout(readings.open(tool.path(READINGS)).unwrap());
 
         let mut queue = Self { tool, holder, gate, waiters: Vec::new(), stderr };
@@ -90,11 +108,7 @@ impl<'a> Queue<'a> {
         let file = self.tool.path(READINGS);
         let text = fs::read_to_string(&file).unwrap();
         fs::remove_file(file).unwrap();
-        let readings: Vec<u64> = text.lines().map(|line| line.parse().unwrap()).collect();
-        assert_eq!(readings.len(), self.waiters.len());
-        assert!(readings.is_sorted(), "jobs overlapped");
-        let gap = |pair: &[u64]| Duration::from_nanos(pair[1] - pair[0]).as_secs_f64();
-        readings.windows(2).map(gap).collect()
+        gaps(&text, self.waiters.len())
     }
 
     fn processes(&mut self) -> impl Iterator<Item = &mut Child> {

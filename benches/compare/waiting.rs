@@ -26,7 +26,7 @@ pub fn waiting() -> Vec<Comparison> {
 }
 
 fn report(label: &str, tool: &Tool) {
-    let queue = Queue::form(tool, 30);
+    let queue = Queue::form(tool, 30, 0);
     // Leaves out the end of their start-up.
     thread::sleep(Duration::from_secs(1));
     let families = queue.waiters.iter().map(|waiter| family(waiter.id()));

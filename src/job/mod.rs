@@ -23,6 +23,9 @@ use tree::Tree;
 
 pub use watched::Watched;
 
+/// Long enough for most programs to load.
+const HEAD_START: Duration = Duration::from_millis(2);
+
 /// A job that has a process, so that its entry can name it, but has not begun.
 pub struct Launch {
     pub process: ProcessId,
@@ -46,7 +49,7 @@ impl Launch {
     pub fn start(self, variables: &[(&str, String)]) -> Result<Job> {
         // Until here a signal acts on `mutex` as on any program, and the job never runs.
         let relay = Relay::new(self.process.pid)?;
-        let pidfd = self.gated.open(variables).map_err(|error| cannot_run(&self.program, &error))?;
+        let pidfd = self.gated.open(variables, HEAD_START).map_err(|error| cannot_run(&self.program, &error))?;
         Ok(Job { process: self.process, _pidfd: pidfd, relay, tree: self.tree, exit: None })
     }
 }

@@ -4,8 +4,10 @@ use std::ffi::{OsString, c_char, c_int};
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, Ordering};
+use std::time::Duration;
 
 use nix::errno::Errno;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, getpid, getppid, set_parent_process_death_signal};
 use rustix::thread::futex;
 
@@ -63,13 +65,16 @@ impl Gated {
         self.0.pidfd()
     }
 
-    /// Runs the command with these variables set, and returns its pidfd.
-    pub fn open(mut self, variables: &[(&str, String)]) -> io::Result<OwnedFd> {
+    /// Runs the command with these variables set, and returns its pidfd. Unless it ends
+    /// sooner, it has `head_start` to itself, since waking up now would often take its core.
+    pub fn open(mut self, variables: &[(&str, String)], head_start: Duration) -> io::Result<OwnedFd> {
         let environment = Strings::environment(variables)?;
         let gate = &self.0.shared.task;
         gate.environment.store(environment.pointers.as_ptr().cast_mut(), Ordering::Relaxed);
         gate.open.store(1, Ordering::Release);
         let _ = futex::wake(&gate.open, futex::Flags::PRIVATE, 1);
+        let _ =
+            poll(&mut [PollFd::new(&self.pidfd(), PollFlags::IN)], Some(&head_start.try_into().unwrap_or_default()));
         self.0.wait_for_exec();
         match gate.error.load(Ordering::Acquire) {
             0 => self.0.pidfd.take().ok_or(Errno::ESRCH.into()),
