@@ -260,19 +260,12 @@ _mutex() {
             return 0
             ;;
         mutex__subcmd__lock)
-            opts="-v -q -w -E -s -h --store --verbose --quiet --wait --on-locked --ttl --min-hold --shared --slots --max-queue --if-revision --on-conflict --note --owner --detach --json --help"
+            opts="-w -E -s -v -q -h --wait --on-locked --ttl --min-hold --shared --slots --max-queue --if-revision --on-conflict --note --owner --detach --json --store --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
-                --store)
-                    COMPREPLY=()
-                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
-                        compopt -o plusdirs
-                    fi
-                    return 0
-                    ;;
                 --wait)
                     COMPREPLY=("${cur}")
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
@@ -357,6 +350,13 @@ _mutex() {
                     fi
                     return 0
                     ;;
+                --store)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
+                    fi
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -386,16 +386,16 @@ _mutex() {
             return 0
             ;;
         mutex__subcmd__renew)
-            opts="-v -q -h --store --verbose --quiet --ttl --token --help"
+            opts="-v -q -h --token --ttl --store --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
-                --store)
-                    COMPREPLY=()
+                --token)
+                    COMPREPLY=("${cur}")
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
-                        compopt -o plusdirs
+                        compopt -o nospace
                     fi
                     return 0
                     ;;
@@ -406,10 +406,10 @@ _mutex() {
                     fi
                     return 0
                     ;;
-                --token)
-                    COMPREPLY=("${cur}")
+                --store)
+                    COMPREPLY=()
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
-                        compopt -o nospace
+                        compopt -o plusdirs
                     fi
                     return 0
                     ;;
@@ -442,19 +442,12 @@ _mutex() {
             return 0
             ;;
         mutex__subcmd__run)
-            opts="-v -q -w -E -s -c -h --store --verbose --quiet --wait --on-locked --ttl --min-hold --shared --slots --max-queue --if-revision --on-conflict --note --grace --background --reentrant --help"
+            opts="-w -E -s -c -v -q -h --wait --on-locked --ttl --min-hold --shared --slots --max-queue --if-revision --on-conflict --note --grace --background --reentrant --store --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
-                --store)
-                    COMPREPLY=()
-                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
-                        compopt -o plusdirs
-                    fi
-                    return 0
-                    ;;
                 --wait)
                     COMPREPLY=("${cur}")
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
@@ -543,6 +536,13 @@ _mutex() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --store)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
+                    fi
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -551,7 +551,7 @@ _mutex() {
             return 0
             ;;
         mutex__subcmd__status)
-            opts="-v -q -h --store --verbose --quiet --json --check --names-only --help"
+            opts="-v -q -h --json --check --names-only --store --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -572,23 +572,23 @@ _mutex() {
             return 0
             ;;
         mutex__subcmd__unlock)
-            opts="-v -q -h --store --verbose --quiet --token --force --help"
+            opts="-v -q -h --token --force --store --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
-                --store)
-                    COMPREPLY=()
-                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
-                        compopt -o plusdirs
-                    fi
-                    return 0
-                    ;;
                 --token)
                     COMPREPLY=("${cur}")
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
                         compopt -o nospace
+                    fi
+                    return 0
+                    ;;
+                --store)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
                     fi
                     return 0
                     ;;

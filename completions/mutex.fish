@@ -38,7 +38,6 @@ complete -c mutex -n "__fish_mutex_needs_command" -f -a "revision" -d 'Print a l
 complete -c mutex -n "__fish_mutex_needs_command" -f -a "completions" -d 'Print the completion script for a shell'
 complete -c mutex -n "__fish_mutex_needs_command" -f -a "manual" -d 'Print the man page'
 complete -c mutex -n "__fish_mutex_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c mutex -n "__fish_mutex_using_subcommand run" -l store -d 'Where locks are kept: a directory, or a redis:// or etcd:// URL [env: MUTEX_STORE]' -r -f -a "(__fish_complete_directories)"
 complete -c mutex -n "__fish_mutex_using_subcommand run" -s w -l wait -d 'Queue for this long (30, 90s, 5m, 1h30m), or \'forever\' [default: 0]' -r -f
 complete -c mutex -n "__fish_mutex_using_subcommand run" -s E -l on-locked -d 'The exit status when locked out: 75, 0 or CODE [default: fail]' -r -f
 complete -c mutex -n "__fish_mutex_using_subcommand run" -l ttl -d 'End the hold this long after the grant' -r -f
@@ -52,13 +51,13 @@ overwrite\t''"
 complete -c mutex -n "__fish_mutex_using_subcommand run" -l note -d 'Shown to those who wait' -r -f
 complete -c mutex -n "__fish_mutex_using_subcommand run" -l grace -d 'The time between TERM and KILL when the job is stopped [default: 10s]' -r -f
 complete -c mutex -n "__fish_mutex_using_subcommand run" -s c -d 'Run this line with /bin/sh' -r -f -a "(__fish_complete_command)"
-complete -c mutex -n "__fish_mutex_using_subcommand run" -s v -l verbose -d 'Report each step, with a timestamp'
-complete -c mutex -n "__fish_mutex_using_subcommand run" -s q -l quiet -d 'Say nothing of waiting or of being locked out'
+complete -c mutex -n "__fish_mutex_using_subcommand run" -l store -d 'Where locks are kept: a directory, or a redis:// or etcd:// URL [env: MUTEX_STORE]' -r -f -a "(__fish_complete_directories)"
 complete -c mutex -n "__fish_mutex_using_subcommand run" -s s -l shared -d 'Hold together with other shared holders'
 complete -c mutex -n "__fish_mutex_using_subcommand run" -l background -d 'Return once the lock or a place in its queue is taken; the job outlives the caller'
 complete -c mutex -n "__fish_mutex_using_subcommand run" -l reentrant -d 'If an enclosing run or a script above holds the lock, run under that hold'
+complete -c mutex -n "__fish_mutex_using_subcommand run" -s v -l verbose -d 'Report each step, with a timestamp'
+complete -c mutex -n "__fish_mutex_using_subcommand run" -s q -l quiet -d 'Say nothing of waiting or of being locked out'
 complete -c mutex -n "__fish_mutex_using_subcommand run" -s h -l help -d 'Print help'
-complete -c mutex -n "__fish_mutex_using_subcommand lock" -l store -d 'Where locks are kept: a directory, or a redis:// or etcd:// URL [env: MUTEX_STORE]' -r -f -a "(__fish_complete_directories)"
 complete -c mutex -n "__fish_mutex_using_subcommand lock" -s w -l wait -d 'Queue for this long (30, 90s, 5m, 1h30m), or \'forever\' [default: 0]' -r -f
 complete -c mutex -n "__fish_mutex_using_subcommand lock" -s E -l on-locked -d 'The exit status when locked out: 75, 0 or CODE [default: fail]' -r -f
 complete -c mutex -n "__fish_mutex_using_subcommand lock" -l ttl -d 'End the hold this long after the grant' -r -f
@@ -71,30 +70,31 @@ skip\t''
 overwrite\t''"
 complete -c mutex -n "__fish_mutex_using_subcommand lock" -l note -d 'Shown to those who wait' -r -f
 complete -c mutex -n "__fish_mutex_using_subcommand lock" -l owner -d 'Hold until this process ends, in place of the calling script' -r -f
-complete -c mutex -n "__fish_mutex_using_subcommand lock" -s v -l verbose -d 'Report each step, with a timestamp'
-complete -c mutex -n "__fish_mutex_using_subcommand lock" -s q -l quiet -d 'Say nothing of waiting or of being locked out'
+complete -c mutex -n "__fish_mutex_using_subcommand lock" -l store -d 'Where locks are kept: a directory, or a redis:// or etcd:// URL [env: MUTEX_STORE]' -r -f -a "(__fish_complete_directories)"
 complete -c mutex -n "__fish_mutex_using_subcommand lock" -s s -l shared -d 'Hold together with other shared holders'
 complete -c mutex -n "__fish_mutex_using_subcommand lock" -l detach -d 'Hold with no owner, until unlock --token or --ttl'
 complete -c mutex -n "__fish_mutex_using_subcommand lock" -l json -d 'Print the token, revision, slot and time waited as JSON'
+complete -c mutex -n "__fish_mutex_using_subcommand lock" -s v -l verbose -d 'Report each step, with a timestamp'
+complete -c mutex -n "__fish_mutex_using_subcommand lock" -s q -l quiet -d 'Say nothing of waiting or of being locked out'
 complete -c mutex -n "__fish_mutex_using_subcommand lock" -s h -l help -d 'Print help'
-complete -c mutex -n "__fish_mutex_using_subcommand unlock" -l store -d 'Where locks are kept: a directory, or a redis:// or etcd:// URL [env: MUTEX_STORE]' -r -f -a "(__fish_complete_directories)"
 complete -c mutex -n "__fish_mutex_using_subcommand unlock" -l token -d 'Act on the hold with this token, from any process' -r -f
+complete -c mutex -n "__fish_mutex_using_subcommand unlock" -l store -d 'Where locks are kept: a directory, or a redis:// or etcd:// URL [env: MUTEX_STORE]' -r -f -a "(__fish_complete_directories)"
+complete -c mutex -n "__fish_mutex_using_subcommand unlock" -l force -d 'End every hold of the names, whoever has it; a job is stopped first'
 complete -c mutex -n "__fish_mutex_using_subcommand unlock" -s v -l verbose -d 'Report each step, with a timestamp'
 complete -c mutex -n "__fish_mutex_using_subcommand unlock" -s q -l quiet -d 'Say nothing of waiting or of being locked out'
-complete -c mutex -n "__fish_mutex_using_subcommand unlock" -l force -d 'End every hold of the names, whoever has it; a job is stopped first'
 complete -c mutex -n "__fish_mutex_using_subcommand unlock" -s h -l help -d 'Print help'
-complete -c mutex -n "__fish_mutex_using_subcommand renew" -l store -d 'Where locks are kept: a directory, or a redis:// or etcd:// URL [env: MUTEX_STORE]' -r -f -a "(__fish_complete_directories)"
-complete -c mutex -n "__fish_mutex_using_subcommand renew" -l ttl -d 'End the hold this long from now' -r -f
 complete -c mutex -n "__fish_mutex_using_subcommand renew" -l token -d 'Act on the hold with this token, from any process' -r -f
+complete -c mutex -n "__fish_mutex_using_subcommand renew" -l ttl -d 'End the hold this long from now' -r -f
+complete -c mutex -n "__fish_mutex_using_subcommand renew" -l store -d 'Where locks are kept: a directory, or a redis:// or etcd:// URL [env: MUTEX_STORE]' -r -f -a "(__fish_complete_directories)"
 complete -c mutex -n "__fish_mutex_using_subcommand renew" -s v -l verbose -d 'Report each step, with a timestamp'
 complete -c mutex -n "__fish_mutex_using_subcommand renew" -s q -l quiet -d 'Say nothing of waiting or of being locked out'
 complete -c mutex -n "__fish_mutex_using_subcommand renew" -s h -l help -d 'Print help'
 complete -c mutex -n "__fish_mutex_using_subcommand status" -l store -d 'Where locks are kept: a directory, or a redis:// or etcd:// URL [env: MUTEX_STORE]' -r -f -a "(__fish_complete_directories)"
-complete -c mutex -n "__fish_mutex_using_subcommand status" -s v -l verbose -d 'Report each step, with a timestamp'
-complete -c mutex -n "__fish_mutex_using_subcommand status" -s q -l quiet -d 'Say nothing of waiting or of being locked out'
 complete -c mutex -n "__fish_mutex_using_subcommand status" -l json -d 'Print JSON'
 complete -c mutex -n "__fish_mutex_using_subcommand status" -l check -d 'Print nothing; exit 0 if none has a holder or a waiter, else 75'
 complete -c mutex -n "__fish_mutex_using_subcommand status" -l names-only -d 'Print the names alone'
+complete -c mutex -n "__fish_mutex_using_subcommand status" -s v -l verbose -d 'Report each step, with a timestamp'
+complete -c mutex -n "__fish_mutex_using_subcommand status" -s q -l quiet -d 'Say nothing of waiting or of being locked out'
 complete -c mutex -n "__fish_mutex_using_subcommand status" -s h -l help -d 'Print help'
 complete -c mutex -n "__fish_mutex_using_subcommand revision" -l store -d 'Where locks are kept: a directory, or a redis:// or etcd:// URL [env: MUTEX_STORE]' -r -f -a "(__fish_complete_directories)"
 complete -c mutex -n "__fish_mutex_using_subcommand revision" -s v -l verbose -d 'Report each step, with a timestamp'

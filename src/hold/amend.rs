@@ -1,5 +1,6 @@
 //! Changing a hold from another process: finding it, rewriting it, and seeing it end.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -88,8 +89,9 @@ impl<'a> Amender<'a> {
         if self.selection.token.is_some() {
             return Ok(self.anyones()?.into_iter().filter(|target| !target.entry.is_done()).collect());
         }
-        let (kin, reach) = (Kin::default(), owner::reach());
-        let rank = |entry: &Entry| match kin.script_above(entry).filter(|&distance| distance <= reach) {
+        let (kin, reach) = (Kin::default(), LazyCell::new(owner::reach));
+        let rank = |entry: &Entry| match kin.script_above(entry).filter(|&distance| distance <= 1 || distance <= *reach)
+        {
             Some(distance) => Some((0, distance)),
             None => Some((1, kin.enclosing_run(entry)?)),
         };

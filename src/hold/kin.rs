@@ -1,6 +1,6 @@
 //! The holds that a call runs inside of: those of enclosing runs and of scripts above it.
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -17,7 +17,8 @@ pub type Distance = usize;
 
 #[derive(Default)]
 pub struct Kin {
-    lineage: OnceCell<Vec<Stat>>,
+    /// As far up as has been needed.
+    lineage: RefCell<Vec<Stat>>,
 }
 
 /// Reaches where ancestry cannot, such as into a PID namespace. Ancestry in
@@ -29,7 +30,17 @@ fn inherited_token() -> Option<Token> {
 impl Kin {
     fn distance(&self, holder: &Entry) -> Option<Distance> {
         let process = holder.process?;
-        self.lineage.get_or_init(|| process::lineage().collect()).iter().position(|above| process.is(above))
+        let mut known = self.lineage.borrow_mut();
+        for distance in 0.. {
+            if distance == known.len() {
+                let next = known.last().map_or(std::process::id() as i32, |below| below.ppid);
+                known.push(process::stat(next)?);
+            }
+            if process.is(&known[distance]) {
+                return Some(distance);
+            }
+        }
+        None
     }
 
     pub fn enclosing_run(&self, holder: &Entry) -> Option<Distance> {

@@ -1,6 +1,5 @@
 //! Time since boot: it runs during suspend, and nobody can set it.
 
-use std::fs;
 use std::ops::Add;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -11,7 +10,8 @@ use serde::{Deserialize, Serialize};
 /// How many nanoseconds this process's time namespace is ahead of the machine.
 static OFFSET: LazyLock<i128> = LazyLock::new(|| {
     // A kernel without time namespaces has no such file.
-    let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    let offsets = super::read_short("/proc/self/timens_offsets").unwrap_or_default();
+    let offsets = String::from_utf8_lossy(&offsets);
     let fields = offsets.split_whitespace().skip_while(|&field| field != "boottime").skip(1);
     fields.zip([1_000_000_000, 1]).map(|(field, unit)| field.parse().unwrap_or(0) * unit).sum()
 });

@@ -39,7 +39,7 @@ impl Here {
     fn read() -> Result<Self> {
         let own = fs::read_link("/proc/self")?;
         ensure!(own == Path::new(&std::process::id().to_string()), "this one shows other process ids");
-        let boot = xxh64(&fs::read("/proc/sys/kernel/random/boot_id")?, 0);
+        let boot = xxh64(&super::read_short("/proc/sys/kernel/random/boot_id")?, 0);
         Ok(Self { boot, space: xxh64(fs::read_link("/proc/self/ns/pid")?.as_os_str().as_encoded_bytes(), boot) })
     }
 }

@@ -3,7 +3,7 @@
 //! Page 0 lists the record pages in order of arrival, and page 1 is the ledger.
 //! Every change rewrites one or two pages, however long the queues are.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -60,6 +60,7 @@ pub struct Bucket<'a> {
     /// `None` if it is only read and does not exist.
     file: Option<File>,
     pages: Vec<PageId>,
+    pages_by_name: BTreeMap<Name, Vec<PageId>>,
     ledger: Option<Ledger>,
 }
 
@@ -71,6 +72,7 @@ impl<'a> Bucket<'a> {
             access,
             file: open_locked(directory, &name, access).context(name)?,
             pages: Vec::new(),
+            pages_by_name: BTreeMap::new(),
             ledger: None,
         };
         bucket.pages = bucket.read(INDEX)?;
@@ -117,12 +119,20 @@ impl<'a> Bucket<'a> {
         self.read(page)
     }
 
-    pub fn names(&self) -> Result<Vec<Name>> {
-        let mut names = BTreeSet::new();
+    /// Every name that has a record. From here on, `pages_of` knows where.
+    pub fn names(&mut self) -> Result<Vec<Name>> {
         for &page in &self.pages {
-            names.extend(self.records(page)?.into_iter().map(|record| record.name));
+            for record in self.records(page)? {
+                let pages = self.pages_by_name.entry(record.name).or_default();
+                pages.extend(Some(page).filter(|page| pages.last() != Some(page)));
+            }
         }
-        Ok(names.into_iter().collect())
+        Ok(self.pages_by_name.keys().cloned().collect())
+    }
+
+    /// Those that may have records of this name, oldest first.
+    pub fn pages_of(&self, name: &Name) -> Vec<PageId> {
+        self.pages_by_name.get(name).unwrap_or(&self.pages).clone()
     }
 
     pub fn edit(&mut self, page: PageId, change: impl FnOnce(&mut Vec<Record>)) -> Result<()> {

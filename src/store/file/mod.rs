@@ -172,7 +172,7 @@ impl Store for FileStore {
         let (mut locks, mut damage) = (Vec::new(), None);
         for id in BucketId::all() {
             self.enter(vec![id], Access::Read, |mut session| {
-                let Some(bucket) = session.buckets.get(&id) else { return Ok(()) };
+                let Some(bucket) = session.buckets.get_mut(&id) else { return Ok(()) };
                 let names = bucket.names()?;
                 let unnamed = if names.is_empty() { life::unrecorded_in_empty(bucket.directory, id)? } else { None };
                 let (part, _) = session.snapshot(&names, Scope::Front(waiters))?;

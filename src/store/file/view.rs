@@ -95,7 +95,7 @@ impl<'b, 'a> View<'b, 'a> {
     /// Everyone who may go, and on until that many waiters have been seen.
     fn front(&mut self, mut waiters: usize, probe: bool) -> Result<Vec<Located>> {
         let (mut front, mut ahead) = (Vec::new(), Ahead::NOBODY);
-        for page in self.bucket.pages().to_vec() {
+        for page in self.bucket.pages_of(self.name) {
             for mut it in self.on(page)? {
                 if probe && !self.probe(self.name, &mut it)? {
                     continue;
