@@ -56,6 +56,7 @@ impl Claimant for Pending {
     }
 
     fn job(&mut self) -> Result<Option<&Launch>> {
+        self.launch.take_if(|launch| !launch.is_usable());
         let launch = self.launch()?;
         Ok(Some(self.launch.insert(launch)))
     }

@@ -9,15 +9,14 @@ use nix::unistd::geteuid;
 use super::guard::Ward;
 use super::kin::Kin;
 use super::turn::{Caller, Obstacle, Turn};
-use super::{Claimant, Hold, Request, Timer};
-use crate::name::{self, Name};
+use super::{Claimant, Hold, Request, Timer, explain};
 use crate::queue::Mode;
-use crate::report::waiting::{Progress, SHOWN_PLACES, Standing};
+use crate::report::waiting::Progress;
 use crate::store::entry::{Grant, Kind, Who, new_token};
 use crate::store::{self, Deadline, Scope, Watch};
 use crate::sys::clock::{Instant, earliest};
 use crate::sys::{poll, user};
-use crate::{duration, report};
+use crate::{name, report};
 
 /// How long even a caller with no `--wait` gives a holder that is on its way out.
 const LINGER: Duration = Duration::from_secs(1);
@@ -116,9 +115,12 @@ impl Attempt<'_> {
                 Turn::LockedOut(_, true) if std::mem::take(&mut may_linger) => {
                     self.deadline = Deadline::after(Some(LINGER))
                 }
-                Turn::LockedOut(obstacle, _) => break self.explain_lock_out(&obstacle),
+                Turn::LockedOut(obstacle, _) => {
+                    let standing = explain::standing_behind(&mut self.hold, &obstacle);
+                    break explain::lock_out(&standing, self.caller.request, self.caller.claimant);
+                }
                 Turn::QueueFull(name) => {
-                    break format!("{}; that is all that --max-queue allows", self.standing(&name));
+                    break format!("{}; that is all that --max-queue allows", explain::standing(&mut self.hold, &name));
                 }
                 Turn::Wait(obstacle) => {
                     if self.caller.joined
@@ -156,14 +158,12 @@ impl Attempt<'_> {
         if self.hold.address.is_remote() {
             self.hold.post_guard(Ward::Waiter)?;
         }
-        let reason = match self.caller.claimant.queued() {
-            false => {
-                self.progress.silence();
-                None
-            }
-            true if matches!(obstacle, Obstacle::Settling(..)) => None,
-            true => self.check_kin()?,
-        };
+        // With no `--wait` this is no place to count on, so even a background caller stays to hear the outcome.
+        let is_watched = self.caller.request.wait == Some(Duration::ZERO) || self.caller.claimant.queued();
+        if !is_watched {
+            self.progress.silence();
+        }
+        let reason = if is_watched && !matches!(obstacle, Obstacle::Settling(..)) { self.check_kin()? } else { None };
         report::step(format_args!("queued for {}", name::list(&self.hold.names)));
         Ok(reason)
     }
@@ -194,11 +194,11 @@ impl Attempt<'_> {
             let deadlock = kin.deadlock(&mut **store, &snapshot, *token)?;
             Ok((snapshot, deadlock))
         })?;
-        let owner = self.caller.claimant.owner().map(|owner| owner.process);
+        let owner = self.caller.claimant.owner();
         if let Some(lock) = snapshot.locks.iter().find(|lock| kin.own_script_holds(lock, owner)) {
             report::note(format_args!("this call's own script holds {}; waiting for it to unlock", lock.name));
         }
-        Ok(deadlock.as_ref().map(nested))
+        Ok(deadlock.as_ref().map(explain::nested))
     }
 
     /// Until the store must be looked at again.
@@ -215,7 +215,7 @@ impl Attempt<'_> {
         }
         loop {
             if self.progress.due().is_some_and(Instant::has_passed) {
-                let standing = self.standing_behind(obstacle);
+                let standing = explain::standing_behind(&mut self.hold, obstacle);
                 self.progress.show(&standing);
                 // That read may have hidden a change from the store's next wait.
                 return Ok(());
@@ -242,37 +242,4 @@ impl Attempt<'_> {
             }
         }
     }
-
-    /// For a message, so a store that fails just now only makes it vaguer.
-    fn standing(&mut self, name: &Name) -> Standing {
-        let snapshot = self.hold.store.read(std::slice::from_ref(name), Scope::Front(SHOWN_PLACES)).ok();
-        let found = snapshot.and_then(|mut snapshot| Some((snapshot.locks.pop()?, snapshot.now)));
-        Standing { name: name.clone(), token: self.hold.token, found, foreign: false, settling: false }
-    }
-
-    fn standing_behind(&mut self, obstacle: &Obstacle) -> Standing {
-        let (foreign, settling) = (matches!(obstacle, Obstacle::File(_)), matches!(obstacle, Obstacle::Settling(..)));
-        Standing { foreign, settling, ..self.standing(obstacle.name()) }
-    }
-
-    fn explain_lock_out(&mut self, obstacle: &Obstacle) -> String {
-        let standing = self.standing_behind(obstacle);
-        let (kin, owner) = (Kin::default(), self.caller.claimant.owner().map(|owner| owner.process));
-        let (request, lock) = (self.caller.request, standing.found.as_ref().map(|(lock, _)| lock));
-        match request.wait.filter(|wait| !wait.is_zero()) {
-            Some(wait) => format!("gave up after --wait {}: {standing}", duration::show(wait)),
-            None if lock.is_some_and(|lock| kin.shuts_out(lock, request.mode)) => nested(obstacle.name()),
-            None if lock.is_some_and(|lock| kin.own_script_holds(lock, owner)) => {
-                format!("{standing}; that is this call's own script, so unlock first (--wait would queue behind it)")
-            }
-            None => format!("{standing}; --wait would queue for it"),
-        }
-    }
-}
-
-fn nested(name: &Name) -> String {
-    format!(
-        "this nested call could go only after the enclosing mutex run that holds {name} has ended, so waiting would \
-         deadlock; use --reentrant to run under that hold, or --background to run after it"
-    )
 }

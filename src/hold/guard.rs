@@ -69,7 +69,7 @@ impl Guard {
         };
         let handover = Rc::from(postcard::to_stdvec(&facts)?);
         let old = match old {
-            Some(old) if old.handover == handover => return Ok(old),
+            Some(old) if old.handover == handover && old.understudy.is_ready() => return Ok(old),
             outdated => outdated,
         };
         let parent = process::pidfd(std::process::id() as i32)?.context("cannot watch this process")?;

@@ -6,11 +6,12 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use procfs::process::Stat;
 
+use crate::job::Watched;
 use crate::name::Name;
 use crate::queue::{self, Mode};
 use crate::store::entry::{Entry, Kind, Token};
 use crate::store::{Lock, Snapshot, Store};
-use crate::sys::process::{self, ProcessId};
+use crate::sys::process;
 
 /// How far above this process a holder is; the nearest is the smallest.
 pub type Distance = usize;
@@ -58,8 +59,8 @@ impl Kin {
     }
 
     /// For a `lock`, only its own owner counts: its parent's hold is anyone's to it.
-    pub fn own_script_holds(&self, lock: &Lock, owner: Option<ProcessId>) -> bool {
-        let same_owner = |holder: &Entry| owner.zip(holder.process).is_none_or(|(own, its)| own.pid == its.pid);
+    pub fn own_script_holds(&self, lock: &Lock, owner: Option<&Watched>) -> bool {
+        let same_owner = |holder: &Entry| owner.zip(holder.process).is_none_or(|(own, its)| own.process.pid == its.pid);
         lock.holders().any(|holder| same_owner(holder) && self.script_above(holder).is_some())
     }
 

@@ -2,6 +2,7 @@
 
 mod acquire;
 pub mod amend;
+mod explain;
 mod flocks;
 pub mod guard;
 mod keep;

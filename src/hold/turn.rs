@@ -97,13 +97,9 @@ impl Caller<'_> {
                 },
             };
         match (&obstacle, self.request.max_queue) {
-            // A keeper takes a moment to follow its owner, and to drop a path's flock.
-            (Obstacle::Queue(_, blockers), _) if !may_wait => {
-                let is_leaving = blockers.iter().any(Entry::is_abandoned);
-                return Ok(Turn::LockedOut(obstacle, is_leaving));
-            }
-            (Obstacle::File(_), _) if !may_wait => {
-                return Ok(Turn::LockedOut(obstacle, locks.iter().flat_map(|lock| &lock.entries).any(Entry::is_done)));
+            (Obstacle::Queue(..) | Obstacle::File(_), _) if !may_wait => {
+                let is_clearing = self.is_clearing(locks, &obstacle);
+                return Ok(Turn::LockedOut(obstacle, is_clearing));
             }
             _ if self.joined => return Ok(Turn::Wait(obstacle)),
             // Nobody can tell yet who will hold and who will wait.
@@ -127,6 +123,21 @@ impl Caller<'_> {
             let blockers = queue::blockers(self.request.mode, lock.ahead_of(self.token).rev(), |entry| entry.mode)?;
             Some(Obstacle::Queue(lock.name.clone(), blockers.into_iter().cloned().collect()))
         })
+    }
+
+    /// A keeper takes a moment to follow its owner, and to drop a path's flock.
+    fn is_clearing(&self, locks: &[Lock], obstacle: &Obstacle) -> bool {
+        let clears = |lock: &Lock| {
+            let lasting =
+                lock.ahead_of(self.token).rev().filter(|entry| entry.stays_until.is_some() || !entry.is_abandoned());
+            queue::blockers(self.request.mode, lasting, |entry| entry.mode).is_none()
+        };
+        match obstacle {
+            Obstacle::File(name) => {
+                locks.iter().any(|lock| lock.name == *name && lock.entries.iter().any(Entry::is_done))
+            }
+            _ => locks.iter().all(clears),
+        }
     }
 
     fn entry(&mut self, now: Stamp, granting: bool) -> Result<Entry> {

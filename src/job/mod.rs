@@ -42,6 +42,11 @@ impl Launch {
         Ok(Self { process: ProcessId::of(gated.pid())?, program: command[0].clone(), gated, tree })
     }
 
+    /// False if a signal has stopped or ended its process.
+    pub fn is_usable(&self) -> bool {
+        self.gated.is_waiting()
+    }
+
     pub fn ward(&self) -> Ward {
         Ward::Holder { process: self.process, pidfd: self.gated.pidfd().as_raw_fd(), grace: Some(self.tree.grace) }
     }
@@ -49,6 +54,8 @@ impl Launch {
     pub fn start(self, variables: &[(&str, String)]) -> Result<Job> {
         // Until here a signal acts on `mutex` as on any program, and the job never runs.
         let relay = Relay::new(self.process.pid)?;
+        // So that its orphans come here, where they can be found.
+        nix::sys::prctl::set_child_subreaper(true)?;
         let pidfd = self.gated.open(variables, HEAD_START).map_err(|error| cannot_run(&self.program, &error))?;
         Ok(Job { process: self.process, _pidfd: pidfd, relay, tree: self.tree, exit: None })
     }

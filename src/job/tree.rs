@@ -42,7 +42,6 @@ fn send(process: &ProcessId, signals: &[Signal]) {
 impl Tree {
     /// For a job that this process is about to start. Its orphans will come here.
     pub fn of_children(grace: Duration) -> Result<Self> {
-        nix::sys::prctl::set_child_subreaper(true)?;
         // A shell that execs `mutex` hands it its background jobs.
         let any = waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_ok();
         let children = if any { crate::sys::process::children(getpid().as_raw()) } else { Vec::new() };

@@ -137,9 +137,9 @@ impl Entry {
         self.order == Some(Order::Release) || (self.care == Care::Alone && self.kind != Kind::Detached)
     }
 
-    /// Whether its owner, or the process that waited, ran here and is gone, so that its attendant is about to leave.
+    /// Whether the owner that it holds for, or the `mutex` that waited, ran here and is gone, so that its attendant is about to leave.
     pub fn is_abandoned(&self) -> bool {
-        let lasts_for_process = self.kind == Kind::Lock || self.grant.is_none();
+        let lasts_for_process = (self.kind == Kind::Lock) == self.grant.is_some();
         lasts_for_process && !self.is_done() && self.process.is_some_and(|process| process.has_ended())
     }
 

@@ -4,9 +4,10 @@ mod bucket;
 mod directory;
 mod life;
 pub(super) mod page;
+mod session;
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
@@ -15,24 +16,15 @@ use nix::sys::signal::Signal;
 
 use super::address::Place;
 use super::entry::{Stamp, Token};
-use super::{Commit, Decide, Lease, Lock, Scope, Snapshot, Store, Watch};
+use super::{Decide, Lease, Scope, Snapshot, Store, Watch};
 use crate::name::Name;
 use crate::sys::clock::{Instant, earliest};
 use crate::sys::process::Here;
 use crate::sys::signal::Masked;
 use crate::sys::{lock, poll};
-use bucket::{Access, Bucket, BucketId, PageId};
+use bucket::{Access, Bucket, BucketId};
 use directory::Directory;
-use view::{Located, View};
-
-/// One of the caller's entries.
-struct Own {
-    fifo: File,
-    /// Records never move, so this saves a search.
-    page: Option<PageId>,
-    /// The waiter that the grant made next in line. It is told once the job is under way.
-    successor: Option<Token>,
-}
+use session::{Own, Session};
 
 pub struct FileStore {
     place: Place,
@@ -60,7 +52,7 @@ impl FileStore {
             let mut buckets = BTreeMap::new();
             if let Some(directory) = &self.directory {
                 // One order for all callers, so that none waits for another in a circle.
-                for id in std::collections::BTreeSet::from_iter(ids) {
+                for id in BTreeSet::from_iter(ids) {
                     buckets.insert(id, Bucket::open(directory, id, access)?);
                 }
             }
@@ -77,90 +69,6 @@ fn now() -> Stamp {
 
 fn buckets_of(names: &[Name]) -> Vec<BucketId> {
     names.iter().map(BucketId::of).collect()
-}
-
-/// The store while some of its buckets are locked.
-struct Session<'a> {
-    buckets: BTreeMap<BucketId, Bucket<'a>>,
-    token: Token,
-    own: &'a mut BTreeMap<Name, Own>,
-    now: Stamp,
-}
-
-/// The page that each entry of a snapshot was found on.
-type Pages = BTreeMap<(u64, Token), PageId>;
-
-impl<'a> Session<'a> {
-    fn view<'b>(&'b mut self, name: &'b Name) -> Option<View<'b, 'a>> {
-        let own = (self.token, self.own.get(name).map(|own| own.page));
-        Some(View::new(self.buckets.get_mut(&BucketId::of(name))?, name, own, self.now))
-    }
-
-    fn snapshot(&mut self, names: &[Name], scope: Scope) -> Result<(Snapshot, Pages)> {
-        let (mut pages, mut damage) = (Pages::new(), None);
-        let mut describe = |name| -> Result<Lock> {
-            let Some(mut view) = self.view(name) else {
-                return Ok(super::ledger::Ledger::default().describe(name, Vec::new(), Stamp::wall_clock()));
-            };
-            let found = view.select(scope)?;
-            if matches!(scope, Scope::Front(_)) && damage.is_none() {
-                damage = life::unrecorded(view.bucket.directory, name, found.iter().map(|it| &it.entry))?;
-            }
-            pages.extend(found.iter().map(|it| ((name.hash(), it.entry.token), it.page)));
-            let entries = found.into_iter().map(|it| it.entry).collect();
-            Ok(view.bucket.ledger()?.describe(name, entries, Stamp::wall_clock()))
-        };
-        let locks = names.iter().map(&mut describe).collect::<Result<_>>()?;
-        Ok((Snapshot { locks, now: self.now, settling: None, damage }, pages))
-    }
-
-    /// A grant first takes its marks, which is the last thing that can refuse it.
-    fn claim(&mut self, snapshot: &Snapshot, commit: &Commit) -> Result<()> {
-        let mut granted = snapshot.locks.iter().filter_map(|lock| {
-            let (_, entry) =
-                commit.entries.iter().find(|(name, entry)| *name == lock.name && entry.token == self.token)?;
-            let is_new = lock.find(self.token).is_none_or(|before| before.grant.is_none());
-            Some((lock, entry.slot().filter(|_| is_new)?))
-        });
-        let claimed = granted.clone().try_for_each(|(lock, slot)| {
-            let bucket = &self.buckets[&BucketId::of(&lock.name)];
-            life::mark(bucket.directory, &lock.name, slot)?;
-            life::unrecorded(bucket.directory, &lock.name, lock.entries.iter())?
-                .map_or_else(|| bucket.check_linked(), |damage| Err(damage.into()))
-        });
-        if claimed.is_err() {
-            granted.try_for_each(|(lock, _)| {
-                life::unmark(self.buckets[&BucketId::of(&lock.name)].directory, &lock.name)
-            })?;
-        }
-        claimed
-    }
-
-    /// Revisions go first: a crash halfway may waste one, but never gives one twice.
-    fn apply(&mut self, commit: Commit, pages: &Pages) -> Result<()> {
-        for (name, revision) in &commit.revisions {
-            self.buckets.get_mut(&BucketId::of(name)).context("no such bucket")?.record_revision(name, *revision)?;
-        }
-        for (name, entry) in commit.entries {
-            let is_own = entry.token == self.token;
-            let page = pages.get(&(name.hash(), entry.token)).copied();
-            let mut view = self.view(&name).context("no such bucket")?;
-            match page {
-                Some(page) if is_own => {
-                    let it = Located { page, entry };
-                    view.write(&it)?;
-                    let successor = view.successor(&it)?;
-                    self.own.entry(name).and_modify(|own| own.successor = successor);
-                }
-                Some(page) => view.amend(&Located { page, entry })?,
-                None => {
-                    let (page, fifo) = view.join(entry)?;
-                    self.own.insert(name, Own { fifo, page: Some(page), successor: None });
-                }
-            }
-        }
-        Ok(())
-    }
 }
 
 impl Store for FileStore {

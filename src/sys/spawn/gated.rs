@@ -27,12 +27,13 @@ impl Task for Gate {
         if set_parent_process_death_signal(Some(Signal::KILL)).is_err() || getppid() != Some(self.parent) {
             return 1;
         }
+        // A signal sent to it while it waits acts now, and not on the command later. Neither call here can fail.
+        signal::restore_inherited();
         while self.open.load(Ordering::Acquire) == 0 {
             let _ = futex::wait(&self.open, futex::Flags::PRIVATE, 0, None);
         }
         // From here on the parent only waits, so libc is ours.
         let _ = set_parent_process_death_signal(None);
-        signal::restore_inherited();
         let arguments = &self.arguments.pointers;
         // SAFETY: both are null-terminated lists of C strings that the parent
         // keeps until the exec, and execvpe works on the stack alone.
@@ -63,6 +64,11 @@ impl Gated {
 
     pub fn pidfd(&self) -> BorrowedFd<'_> {
         self.0.pidfd()
+    }
+
+    /// False if it has been stopped or killed.
+    pub fn is_waiting(&self) -> bool {
+        self.0.is_running()
     }
 
     /// Runs the command with these variables set, and returns its pidfd. Unless it ends

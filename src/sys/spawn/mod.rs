@@ -113,9 +113,20 @@ impl<T> Child<T> {
         self.pidfd.as_ref().expect("a child has a pidfd until it is let go").as_fd()
     }
 
+    fn is_running(&self) -> bool {
+        let changes = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        self.pidfd.as_ref().is_some_and(|pidfd| matches!(waitid(WaitId::PidFd(pidfd.as_fd()), changes), Ok(None)))
+    }
+
     fn wait_for_exec(&self) {
+        let patience = futex::Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
         while self.shared.in_use.load(Ordering::Acquire) != 0 {
-            let _ = futex::wait(&self.shared.in_use, futex::Flags::empty(), 1, None);
+            // This process can do nothing else until then, so the child must not stay stopped.
+            if futex::wait(&self.shared.in_use, futex::Flags::empty(), 1, Some(&patience)).is_err()
+                && !self.is_running()
+            {
+                self.pidfd.iter().for_each(|pidfd| _ = pidfd_send_signal(pidfd, Signal::CONT));
+            }
         }
     }
 }

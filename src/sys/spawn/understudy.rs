@@ -114,6 +114,10 @@ impl Understudy {
         self
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.0.is_running()
+    }
+
     pub fn pid(&self) -> i32 {
         self.0.pid
     }

@@ -8,6 +8,7 @@ mod lock;
 mod modes;
 mod names;
 mod nesting;
+mod next_in_line;
 mod order;
 mod output;
 mod release;

@@ -42,7 +42,8 @@ fn the_job_reads_the_terminal() {
 fn the_job_has_the_terminal_on_every_stream() {
     let store = Store::local();
     let mut terminal = Terminal::bash(&store);
-    terminal.enter("mutex run db -c '[ -t 0 ] && [ -t 1 ] && [ -t 2 ] && cat /dev/tty'");
+    terminal.enter("mutex run db -c '[ -t 0 ] && [ -t 1 ] && [ -t 2 ] && echo ready $((6 * 7)) && cat /dev/tty'");
+    terminal.expect("ready 42");
     terminal.press(CTRL_D);
     terminal.prompt();
     terminal.assert_status(0);
