@@ -25,7 +25,7 @@ pub use hold::{Holder, Waiter};
 pub use nix::sys::signal::Signal;
 pub use outcome::Outcome;
 pub use process::{Launch, Process, command, is_alive, signal};
-pub use server::{Server, unused_address};
+pub use server::{Server, unused_address, unused_address_on};
 pub use store::{Kind, LEASE, Store};
 
 /// The binary under test.

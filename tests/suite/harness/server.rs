@@ -1,9 +1,10 @@
 //! Real Redis and etcd servers, taken from `PATH` so that any version can be tried.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
+use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
 use super::{Launch, Process, Signal, command, eventually, signal};
@@ -15,8 +16,16 @@ const SUPERVISOR: &str = r#""$@" >&2 & echo $!; read -r _; kill -9 $!; wait; rm 
 /// An address where nothing listens. Each has a loopback IP of its own, so that no other
 /// test can take the port while a server starts or is down.
 pub fn unused_address() -> SocketAddr {
-    let ip = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
-    TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap()
+    unused_address_on(Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255)))
+}
+
+/// The probe never listens: a child that another test is just starting may hold a copy of
+/// it for a moment, and a listening copy would keep the port and answer callers.
+pub fn unused_address_on(ip: Ipv4Addr) -> SocketAddr {
+    let probe = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    probe.set_reuse_address(true).unwrap();
+    probe.bind(&SocketAddr::from((ip, 0)).into()).unwrap();
+    probe.local_addr().unwrap().as_socket().unwrap()
 }
 
 pub struct Server {

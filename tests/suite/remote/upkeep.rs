@@ -1,10 +1,10 @@
 //! How a store is found on a server, and what stays there.
 
-use std::net::TcpListener;
+use std::net::Ipv4Addr;
 
 use super::on_every_server;
 use super::site::Site;
-use crate::harness::{Kind, Launch, Store, eventually};
+use crate::harness::{Kind, Launch, Store, eventually, unused_address_on};
 
 on_every_server!(
     nothing_but_revisions_is_left_after_release,
@@ -65,8 +65,7 @@ fn a_path_is_a_usage_error(kind: Kind) {
 }
 
 fn a_server_can_be_given_by_its_host_name(kind: Kind) {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let site = Site::start_at(kind, address, "");
+    let site = Site::start_at(kind, unused_address_on(Ipv4Addr::LOCALHOST), "");
     let store = Store::at(site.url().replace("127.0.0.1", "localhost"));
     let mut script = store.sh("mutex lock a; read -r _").start();
     script.read_line();
