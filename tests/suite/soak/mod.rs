@@ -49,27 +49,28 @@ fn the_contract_holds_under_faults(store: &Store) {
 }
 on_every_store!(the_contract_holds_under_faults);
 
-/// What the checker finds in a run without faults, when `broken/mutex` has this flaw.
-fn breaches_with(flaw: &str) -> Vec<Breach> {
+/// Whether the checker finds `breach` when `broken/mutex` has this flaw. A flaw shows only if
+/// the calls happen to meet, so a run that finds nothing is followed by another.
+fn is_caught(flaw: &str, breach: Breach) -> bool {
     let path = format!("{SOURCES}/broken:{}", env::var("PATH").unwrap());
     let variables = vec![("PATH", path), ("REAL", MUTEX.into()), ("FLAW", flaw.into())];
-    let size = Size { holds: 300, faults: 0 };
-    let calls = Soak::new(&Store::local(), size, variables).run(1);
-    let findings = check::findings(&calls);
-    findings.iter().map(|finding| finding.breach).collect()
+    (1..=10).any(|seed| {
+        let calls = Soak::new(&Store::local(), Size { holds: 300, faults: 0 }, variables.clone()).run(seed);
+        check::findings(&calls).iter().any(|finding| finding.breach == breach)
+    })
 }
 
 #[test]
 fn a_lock_that_does_not_exclude_is_caught() {
-    assert!(breaches_with("two-stores").contains(&Breach::Overlap));
+    assert!(is_caught("two-stores", Breach::Overlap));
 }
 
 #[test]
 fn a_lock_that_is_unfair_is_caught() {
-    assert!(breaches_with("late-to-queue").contains(&Breach::QueueJump));
+    assert!(is_caught("late-to-queue", Breach::QueueJump));
 }
 
 #[test]
 fn a_revision_that_goes_back_is_caught() {
-    assert!(breaches_with("falling-revision").contains(&Breach::RevisionWentBack));
+    assert!(is_caught("falling-revision", Breach::RevisionWentBack));
 }
