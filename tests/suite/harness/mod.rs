@@ -18,6 +18,7 @@ mod process;
 mod server;
 mod store;
 
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -44,13 +45,20 @@ pub fn eventually(what: &str, mut reached: impl FnMut() -> bool) {
     }
 }
 
-/// Whether the test must return because `what` is not `available`. CI skips nothing.
+/// Whether every test must run, as under `.ci/run`.
+pub fn skips_nothing() -> bool {
+    env::var_os("MUTEX_TEST_ALL").is_some()
+}
+
+/// Whether the test must return because `what` is not `available`.
 #[must_use]
 #[track_caller]
 pub fn lacks(what: &str, available: bool) -> bool {
     if !available {
-        assert!(env::var_os("CI").is_none(), "this test needs {what}");
-        eprintln!("skipped: this test needs {what}");
+        assert!(!skips_nothing(), "this test needs {what}");
+        let line = format!("skipped {}: it needs {what}\n", thread::current().name().unwrap_or("a test"));
+        // The test runner would hide `eprintln!` in a test that passes.
+        io::stderr().write_all(line.as_bytes()).unwrap();
     }
     !available
 }

@@ -1,12 +1,11 @@
 //! Only the server's clock decides when a hold ends.
 
-use std::env;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use super::on_every_server;
-use crate::harness::{Holder, Kind, LEASE, Launch, Store, Waiter, lacks, lacks_program};
+use crate::harness::{Holder, Kind, LEASE, Launch, Store, Waiter, lacks, lacks_program, skips_nothing};
 
 on_every_server!(a_client_clock_an_hour_off_changes_nothing);
 
@@ -22,8 +21,7 @@ static DYNAMIC_MUTEX: LazyLock<String> = LazyLock::new(|| {
 });
 
 fn a_client_clock_an_hour_off_changes_nothing(kind: Kind) {
-    let may_build = env::var_os("CI").is_some();
-    if lacks_program("faketime") || lacks("CI=1, as it takes a minute to build a second binary", may_build) {
+    if lacks_program("faketime") || lacks("MUTEX_TEST_ALL=1, as it builds a second binary", skips_nothing()) {
         return;
     }
     let store = Store::of(kind).unwrap();
