@@ -38,9 +38,14 @@ impl Status {
             }
             snapshot.check_intact()
         });
-        if self.names.is_empty() {
+        // In a damaged store, a lock that looks free may not be.
+        if self.names.is_empty() || intact.is_err() {
             snapshot.locks.retain(|lock| lock.queue().next().is_some());
             snapshot.locks.sort_by(|one, other| one.name.cmp(&other.name));
+        }
+        // A person can use a part of the answer, but a program would take it for the whole.
+        if intact.is_err() && (self.form == Form::Json || snapshot.locks.is_empty()) {
+            return intact.map(|()| Exit::SUCCESS);
         }
         let locks = snapshot.locks.into_iter().map(|lock| {
             let foreign = foreign_holder(&lock);

@@ -56,6 +56,20 @@ fn a_job_keeps_its_hold_and_the_store_heals_when_it_ends() {
 }
 
 #[test]
+fn status_never_shows_a_held_lock_as_free() {
+    let store = Store::local();
+    let _holder = store.hold("db");
+    in_store(&store, "rm ./*");
+    for words in ["status", "status db", "status --json", "status db --json"] {
+        store.mutex(words).run().exits(69).says("deleted or damaged").prints("");
+    }
+    let _other = store.hold("other");
+    let table = store.mutex("status db other").run().exits(69).stdout;
+    assert!(table.contains("other") && !table.contains("free"), "{table}");
+    store.mutex("status db other --json").run().exits(69).prints("");
+}
+
+#[test]
 fn a_script_keeps_its_hold_and_the_store_heals_when_it_ends() {
     for damage in DAMAGE {
         let store = Store::local();
