@@ -84,7 +84,7 @@ impl Address {
             !text.split('/').next().is_some_and(|first| first.contains(':')),
             "the store looks like a server's address; begin it with {SCHEMES} (or with ./ for a directory)"
         );
-        ensure!(!text.starts_with('~'), "the shell did not expand the ~ in the store '{text}'; write $HOME");
+        ensure!(!text.starts_with('~'), "the shell did not expand the ~ in the store; write $HOME");
         Ok(Self::Directory(Place { path: absolute(text)?, is_default: false }))
     }
 
@@ -277,9 +277,14 @@ mod tests {
         let redis = url("redis://me:s3c/r?e@t#%21@host?lease=5");
         assert_eq!((redis.user.as_deref(), redis.secrets.password.as_deref()), (Some("me"), Some("s3c/r?e@t#!")));
         assert_eq!(redis.to_string(), "redis://host");
-        for bad in
-            ["redis://:s3cret", "redis://me:s3cret", "redis:/:s3cret@h", "redis://h?password=s3cret", "s3cret://h"]
-        {
+        for bad in [
+            "redis://:s3cret",
+            "redis://me:s3cret",
+            "redis:/:s3cret@h",
+            "redis://h?password=s3cret",
+            "s3cret://h",
+            "~/:s3cret@h",
+        ] {
             let error = Address::parse(bad).err().expect(bad);
             assert!(!format!("{error:#}").contains("s3cret"), "{error:#}");
         }
