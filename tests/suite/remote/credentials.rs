@@ -20,8 +20,9 @@ const ESCAPED: &str = "hunter2%40%3A%2F%25%3F%26";
 /// A server that admits `alice`, and only to the keys of the default prefix.
 fn guarded(kind: Kind) -> Site {
     if kind == Kind::Redis {
-        let alice = format!("--user alice on >{PASSWORD} ~mutex:* &mutex:* +@all -config");
-        return Site::start(kind, &format!("--requirepass other {alice}"));
+        let manual = include_str!("../../../docs/stores.md");
+        let rules = manual.lines().find_map(|line| line.strip_prefix("ACL SETUSER NAME on >PASSWORD ")).unwrap();
+        return Site::start(kind, &format!("--requirepass other --user alice on >{PASSWORD} {rules}"));
     }
     let site = Site::start(kind, "--bcrypt-cost 4");
     for step in [

@@ -16,6 +16,9 @@ use crate::name::Name;
 use crate::store::address::{Endpoint, Url};
 use crate::store::entry::{Stamp, Token};
 
+/// What a restricted user must be allowed, as ACL rules.
+const COMMANDS: &str = "+@connection +@scripting +@hash +@sortedset +@pubsub +info +time";
+
 pub struct Redis {
     connection: MultiplexedConnection,
     script: Script,
@@ -93,7 +96,7 @@ fn explain(error: &RedisError, is_retry: bool) -> anyhow::Error {
             anyhow!("it does not take HELLO 3; mutex needs Redis 6.2 or later, with RESP3")
         }
         (code, _) if code == "NOPERM" || detail.contains("user executing") || detail.contains("ACL") => {
-            anyhow!("{detail}; the user needs scripts, INFO, and the keys and channels under the prefix")
+            anyhow!("{detail}; the user needs the keys and channels under the prefix, and {COMMANDS}")
         }
         ("OOM", _) => anyhow!("it is out of memory; free some, or raise its maxmemory"),
         ("NOREPLICAS", _) => {
