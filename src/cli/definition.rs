@@ -199,7 +199,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
         about: "Print a lock's revision, for --if-revision",
         usage: "mutex revision NAME [OPTIONS]",
         examples: "Example:\n  seen=$(mutex revision doc) && ./prepare && mutex run doc --if-revision \"$seen\" -- ./commit",
-        arguments: &[&[words("names", "NAME", "The lock")]],
+        arguments: &[&[words("names", "NAME", "The lock; just one")]],
     },
     Subcommand {
         name: "completions",

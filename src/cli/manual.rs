@@ -53,6 +53,19 @@ const FILES: [(&str, &str); 2] = [
     ("/tmp/mutex", "The default store otherwise."),
 ];
 
+const LIMITS: [&str; 6] = [
+    "Linux 5.4 or later. A local lock takes about 30,000 waiters, or 6,000 with notes of the greatest length, 1,024 \
+     bytes. Past that, a call exits 69.",
+    "Any user of a store can take any name, as with flock, and tokens are public. A private --store keeps others out.",
+    "Removing the store's directory makes a separate store, and so does a container's own /run/lock. Deleting its \
+     files can end a hold that has no process (--detach, --min-hold).",
+    "mutex lock does not cover children that outlive a killed owner, and never stops an owner whose hold has ended. \
+     mutex run does both for its job.",
+    "A suspended waiter keeps its place, and so holds up the queue.",
+    "Across hosts, a frozen host can overrun its lease, and a partitioned Redis primary can grant twice. Fence with \
+     MUTEX_REVISION, and prefer etcd where that matters. A Redis that loses its data loses its detached holds.",
+];
+
 pub fn page() -> Result<String> {
     let mut command = definition::whole().disable_help_subcommand(true);
     command.build();
@@ -80,6 +93,10 @@ pub fn page() -> Result<String> {
     for (heading, items) in [("EXIT STATUS", &EXIT_STATUS[..]), ("ENVIRONMENT", &ENVIRONMENT), ("FILES", &FILES)] {
         text.control("SH", [heading]);
         items.iter().for_each(|(term, meaning)| item(&mut text, term, meaning));
+    }
+    text.control("SH", ["LIMITS"]);
+    for paragraph in LIMITS {
+        text.control("PP", []).text([roman(paragraph)]);
     }
     let examples: Vec<_> =
         command.get_subcommands().filter_map(|sub| sub.get_after_help()).map(ToString::to_string).collect();

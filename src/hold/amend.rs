@@ -124,6 +124,12 @@ impl<'a> Amender<'a> {
             (None, None) => format!("this script holds no lock; {NO_OWNER_HINT}"),
             (Some(lock), token) => {
                 match (lock.holders().next().map(|holder| Holder::new(holder, self.seen.now)), token) {
+                    (Some(holder), _) if holder.entry.is_done() => {
+                        format!(
+                            "{} is kept by the --min-hold of {holder}; only unlock --force cuts that short",
+                            lock.name
+                        )
+                    }
                     (Some(holder), Some(_)) => {
                         format!("{} is not held with that token, whose hold is over; it is held by {holder}", lock.name)
                     }

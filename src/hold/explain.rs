@@ -35,6 +35,6 @@ pub fn lock_out(standing: &Standing, request: &Request, claimant: &dyn Claimant)
 pub fn nested(name: &Name) -> String {
     format!(
         "this nested call could go only after the enclosing mutex run that holds {name} has ended, so waiting would \
-         deadlock; use --reentrant to run under that hold, or --background to run after it"
+         deadlock; use --reentrant to run under that hold, or --background --wait forever to run after it"
     )
 }
