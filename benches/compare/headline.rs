@@ -1,6 +1,6 @@
 //! The two costs that every user pays: a free lock, and a hand-off.
 
-use crate::queue::{hand_off, hand_off_unlocked};
+use crate::queue::hand_off;
 use crate::table::Comparison;
 use crate::timing::{ROUNDS, TRUE, added};
 use crate::tool::{Servers, Tool};
@@ -17,15 +17,12 @@ pub fn local_free() -> Vec<Comparison> {
 pub fn local_hand_off() -> Vec<Comparison> {
     Comparison::header();
     let mut tools = local_tools();
-    let rows = vec![
+    vec![
         report_local("Hand-off, 30 waiters", &hand_off(21, 30, JOB_MS, &mut tools)),
         report_local("Hand-off, 1,000 waiters", &hand_off(9, 1000, JOB_MS, &mut tools)),
         report_local("Hand-off, 30 instant jobs", &hand_off(21, 30, 0, &mut tools)),
-    ];
-    report_local("Hand-off, 1,000 instant jobs", &hand_off(9, 1000, 0, &mut tools));
-    let [lasting, instant] = [JOB_MS, 0].map(|job_ms| hand_off_unlocked(300, job_ms) * 1e6);
-    println!("\nWith no lock: {lasting:.0} µs, and {instant:.0} µs for instant jobs.");
-    rows
+        report_local("Hand-off, 1,000 instant jobs", &hand_off(9, 1000, 0, &mut tools)),
+    ]
 }
 
 pub fn remote() -> Vec<Comparison> {

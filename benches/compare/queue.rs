@@ -1,7 +1,7 @@
 //! A queue of real waiters behind one holder, and the time from each job to the next.
 
 use std::fs::{self, File};
-use std::io::{self, PipeReader, Seek};
+use std::io::{self, PipeReader};
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::Child;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use nix::unistd::mkfifo;
 
 use crate::harness::eventually;
 use crate::timing::{interleave, median};
-use crate::tool::{Tool, command, succeed};
+use crate::tool::Tool;
 
 /// The argument that makes this program a [`job`].
 pub const JOB: &str = "--job";
@@ -38,16 +38,6 @@ pub fn hand_off(rounds: usize, waiters: usize, job_ms: u64, tools: &mut [Tool]) 
         thread::sleep(SETTLE);
         median(queue.drain())
     })
-}
-
-/// The same with no lock at all: what it takes one process to end and another to start.
-pub fn hand_off_unlocked(jobs: usize, job_ms: u64) -> f64 {
-    let mut readings = tempfile::tempfile_in("/dev/shm").unwrap();
-    let mut job = command(env::current_exe().unwrap());
-    job.args([JOB, &job_ms.to_string()]).stdout(readings.try_clone().unwrap());
-    (0..jobs).for_each(|_| succeed(&mut job));
-    readings.rewind().unwrap();
-    median(gaps(&io::read_to_string(readings).unwrap(), jobs))
 }
 
 fn gaps(text: &str, jobs: usize) -> Vec<f64> {

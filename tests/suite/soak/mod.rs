@@ -2,12 +2,7 @@
 //!
 //! `MUTEX_SOAK_HOLDS` and `MUTEX_SOAK_FAULTS` set the size of the run on each store.
 //! `MUTEX_SOAK_SEED` picks each worker's calls and faults; how they interleave is chance.
-//! This makes over 100,000 holds and 10,000 faults in all:
-//!
-//! ```text
-//! MUTEX_SOAK_HOLDS=34000 MUTEX_SOAK_FAULTS=3400 \
-//!     cargo test --release --test suite soak::the_contract -- --nocapture --test-threads 1
-//! ```
+//! docs/performance.md has the command for a long run.
 
 mod check;
 mod excuse;
