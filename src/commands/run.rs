@@ -42,7 +42,9 @@ impl Pending {
     }
 
     fn dismiss_caller(&mut self) {
-        self.foreground.take().into_iter().for_each(Foreground::dismiss);
+        if let Some(foreground) = self.foreground.take() {
+            foreground.dismiss();
+        }
     }
 }
 
@@ -126,7 +128,9 @@ impl Run {
         };
         if let Some(terms) = borrowed.filter(|_| self.request.names.is_empty()) {
             let mut hold = Hold::new(&self.request.address, &[], Token::nil())?;
-            self.request.ttl.into_iter().for_each(|ttl| hold.limit(ttl));
+            if let Some(ttl) = self.request.ttl {
+                hold.limit(ttl);
+            }
             return Ok(Ok((hold, terms)));
         }
         Ok(hold::acquire(&self.request, pending)?.map(|Granted { hold, grant, .. }| {

@@ -42,17 +42,17 @@ impl Hold {
     /// Returns when the subject is over. No failure of the store makes it return sooner.
     /// With `unread`, it begins by reading the entries.
     pub fn keep(&mut self, subject: &mut dyn Subject, unread: bool) -> Option<Ending> {
-        let mut keeper = Keeper { hold: self, subject, unread, contact: Contact::Good, ending: None };
-        while !keeper.subject.advance(keeper.guard()) {
-            if keeper.judge() {
+        let mut vigil = Vigil { hold: self, subject, unread, contact: Contact::Good, ending: None };
+        while !vigil.subject.advance(vigil.guard()) {
+            if vigil.judge() {
                 continue;
             }
-            if keeper.hold.names.is_empty() && !keeper.subject.is_child() {
+            if vigil.hold.names.is_empty() && !vigil.subject.is_child() {
                 break;
             }
-            keeper.sleep();
+            vigil.sleep();
         }
-        keeper.ending
+        vigil.ending
     }
 }
 
@@ -65,7 +65,7 @@ enum Contact {
     Over,
 }
 
-struct Keeper<'a> {
+struct Vigil<'a> {
     hold: &'a mut Hold,
     subject: &'a mut dyn Subject,
     unread: bool,
@@ -82,7 +82,7 @@ struct News {
     renewed: Option<Option<Term>>,
 }
 
-impl Keeper<'_> {
+impl Vigil<'_> {
     fn guard(&self) -> Option<i32> {
         self.hold.guard.as_ref().map(|guard| guard.pid())
     }

@@ -1,7 +1,6 @@
 //! The holds that a call runs inside of: those of enclosing runs and of scripts above it.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 
 use anyhow::Result;
 use procfs::process::Stat;
@@ -94,7 +93,7 @@ impl Kin {
         let runs = enclosing(&all);
         let queues: Vec<_> =
             all.locks.iter().map(|lock| lock.queue().map(|entry| (entry.token, entry.mode)).collect()).collect();
-        let stuck = queue::stuck_behind(runs.iter().map(|run| run.1).collect::<BTreeSet<_>>(), &queues);
+        let stuck = queue::stuck_behind(runs.iter().map(|run| run.1).collect(), &queues);
         Ok(direct.into_iter().chain(runs).next().filter(|_| stuck.contains(&token)).map(|run| run.0))
     }
 }

@@ -1,4 +1,4 @@
-//! Guarantee 7. Each test has a `/run` and a `/tmp` of its own, and never sees the host's.
+//! Every caller meets the same store. Each test has a `/run` and a `/tmp` of its own, and never sees the host's.
 
 use super::support::{become_user, lacks_namespaces};
 use crate::harness::{Launch, Outcome, Store};

@@ -1,4 +1,4 @@
-//! Guarantee 8: nothing piles up. And a process that waits does no work.
+//! Nothing piles up, and a process that waits does no work.
 
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Guarantee 4: whom a `lock` belongs to. A wrong owner drops the lock in silence.
+//! Whom a `lock` belongs to. A wrong owner drops the lock in silence.
 //!
 //! In each form, `CALL` stands for a call of `mutex`.
 

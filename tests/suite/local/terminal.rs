@@ -1,4 +1,4 @@
-//! Guarantee 3 at a keyboard, and the live waiting line.
+//! A job at a keyboard, and the live waiting line.
 
 use super::support::Terminal;
 use crate::harness::{Signal, Store, eventually, is_alive, lacks_program, signal};
