@@ -6,9 +6,9 @@ use crate::exit::Exit;
 use crate::hold::foreign_holder;
 use crate::name::Name;
 use crate::report;
-use crate::store;
 use crate::store::address::Address;
 use crate::store::entry::Token;
+use crate::store::{self, Lock};
 
 pub struct Status {
     pub address: Address,
@@ -38,29 +38,31 @@ impl Status {
             }
             snapshot.check_intact()
         });
-        // In a damaged store, a lock that looks free may not be.
-        if self.names.is_empty() || intact.is_err() {
+        if self.names.is_empty() {
             snapshot.locks.retain(|lock| lock.queue().next().is_some());
             snapshot.locks.sort_by(|one, other| one.name.cmp(&other.name));
-        }
-        // A person can use a part of the answer, but a program would take it for the whole.
-        if intact.is_err() && (self.form == Form::Json || snapshot.locks.is_empty()) {
-            return intact.map(|()| Exit::SUCCESS);
         }
         let locks = snapshot.locks.into_iter().map(|lock| {
             let foreign = foreign_holder(&lock);
             (lock, foreign)
         });
-        let status =
+        let mut status =
             report::status::Status { store: self.address.to_string(), locks: locks.collect(), now: snapshot.now };
+        let is_in_use = |(lock, foreign): &(Lock, bool)| *foreign || lock.queue().next().is_some();
+        if intact.is_err() {
+            // A lock that looks free may not be.
+            status.locks.retain(is_in_use);
+            // A person can use a part of the answer, but a program would take it for the whole.
+            if self.form == Form::Json || status.locks.is_empty() {
+                return intact.map(|()| Exit::SUCCESS);
+            }
+        }
         report::page(&match self.form {
             Form::Table => status.table(),
             Form::Json => status.json()?,
             Form::Names => status.locks.iter().map(|(lock, _)| report::printable(lock.name.as_str()) + "\n").collect(),
-            Form::Check => {
-                let in_use = status.locks.iter().any(|(lock, foreign)| *foreign || lock.queue().next().is_some());
-                return if in_use { Ok(Exit::LOCKED_OUT) } else { intact.map(|()| Exit::SUCCESS) };
-            }
+            Form::Check if status.locks.iter().any(is_in_use) => return Ok(Exit::LOCKED_OUT),
+            Form::Check => return Ok(Exit::SUCCESS),
         })?;
         intact.map(|()| Exit::SUCCESS)
     }

@@ -67,6 +67,11 @@ fn status_never_shows_a_held_lock_as_free() {
     let table = store.mutex("status db other").run().exits(69).stdout;
     assert!(table.contains("other") && !table.contains("free"), "{table}");
     store.mutex("status db other --json").run().exits(69).prints("");
+
+    let file = fs::File::create(store.path("file")).unwrap();
+    file.lock().unwrap();
+    store.mutex("status db ./file").run().exits(69).shows("/file");
+    store.mutex("status db ./file --check").run().exits(75);
 }
 
 #[test]
