@@ -35,6 +35,7 @@ pub fn lock_out(standing: &Standing, request: &Request, claimant: &dyn Claimant)
 pub fn nested(name: &Name) -> String {
     format!(
         "this nested call could go only after the enclosing mutex run that holds {name} has ended, so waiting would \
-         deadlock; use --reentrant to run under that hold, or --background --wait forever to run after it"
+         deadlock; use --reentrant to run under that hold (if it is as strict as this call's mode), or \
+         --background --wait forever to run after it"
     )
 }
