@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::{env, fs};
 
-use crate::harness::MUTEX;
+use crate::harness::{binary, tests};
 
-#[test]
+tests!(the_man_page_and_the_completions_have_not_drifted);
+
 fn the_man_page_and_the_completions_have_not_drifted() {
     let files = [
         ("man/mutex.1", "manual"),
@@ -15,7 +16,7 @@ fn the_man_page_and_the_completions_have_not_drifted() {
     ];
     for (file, words) in files {
         let printed =
-            assert_cmd::Command::new(MUTEX).args(words.split(' ')).assert().success().get_output().stdout.clone();
+            assert_cmd::Command::new(binary()).args(words.split(' ')).assert().success().get_output().stdout.clone();
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(file);
         if env::var_os("MUTEX_BLESS").is_some() {
             fs::write(&path, &printed).unwrap();

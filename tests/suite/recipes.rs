@@ -5,7 +5,23 @@ use std::process::Command;
 
 use yaml_rust2::{Yaml, YamlLoader};
 
-use crate::harness::{Launch, MUTEX, Process, Store, eventually, is_alive, lacks_program};
+use crate::harness::{Launch, Process, Store, binary, eventually, is_alive, needs_program, tests};
+
+tests!(
+    cron,
+    once_per_period,
+    systemd_timer,
+    script_that_locks_itself,
+    early_unlock,
+    github_actions,
+    gitlab_ci,
+    gpu_pool,
+    make,
+    one_lock_per_document,
+    optimistic_update,
+    stuck_lock,
+    moving_from_flock,
+);
 
 const PAGE: &str = include_str!("../../docs/recipes.md");
 
@@ -96,7 +112,6 @@ fn yaml(text: &str) -> Yaml {
     YamlLoader::load_from_str(text).unwrap().remove(0)
 }
 
-#[test]
 fn cron() {
     let [line] = blocks("Cron");
     let kitchen = Kitchen::with(&["sync-orders"]);
@@ -112,7 +127,6 @@ fn cron() {
     kitchen.assert_holds(kitchen.cron(line), "sync", "sync-orders");
 }
 
-#[test]
 fn once_per_period() {
     let [line] = blocks("Once per period");
     let kitchen = Kitchen::with(&["send-digest"]);
@@ -121,17 +135,14 @@ fn once_per_period() {
     }
 }
 
-#[test]
 fn systemd_timer() {
-    let units = blocks("A systemd timer").map(|unit| unit.replace("/usr/bin/mutex", MUTEX));
+    let units = blocks("A systemd timer").map(|unit| unit.replace("/usr/bin/mutex", binary()));
     let [service, timer] = &units;
     let kitchen = Kitchen::with(&["take-backup"]);
     let command = service.lines().find_map(|line| line.strip_prefix("ExecStart="));
     kitchen.assert_holds(kitchen.sh(command.unwrap()), "backup", "take-backup");
 
-    if lacks_program("systemd-analyze") {
-        return;
-    }
+    needs_program("systemd-analyze");
     fs::write(kitchen.store.path("backup.service"), service).unwrap();
     fs::write(kitchen.store.path("backup.timer"), timer).unwrap();
     let mut verify = kitchen.store.words("systemd-analyze verify backup.service backup.timer");
@@ -139,7 +150,6 @@ fn systemd_timer() {
     verify.run().exits(0).never_shows("backup.");
 }
 
-#[test]
 fn script_that_locks_itself() {
     let [script] = blocks("A script that locks itself");
     let kitchen = Kitchen::with(&["build-report"]);
@@ -155,7 +165,6 @@ fn script_that_locks_itself() {
     kitchen.sh(script).run().exits(69).prints("");
 }
 
-#[test]
 fn early_unlock() {
     let [line] = blocks("Early unlock");
     let kitchen = Kitchen::with(&["upload"]);
@@ -167,7 +176,6 @@ fn early_unlock() {
     finish(recipe);
 }
 
-#[test]
 fn github_actions() {
     let [workflow] = blocks("GitHub Actions").map(yaml);
     let steps = workflow["jobs"]["deploy"]["steps"].as_vec().unwrap();
@@ -194,7 +202,6 @@ fn github_actions() {
     assert_eq!(store.read("github-env"), "");
 }
 
-#[test]
 fn gitlab_ci() {
     let [pipeline] = blocks("GitLab CI").map(yaml);
     let kitchen = Kitchen::with(&["deploy"]);
@@ -215,7 +222,6 @@ fn gitlab_ci() {
     part("after_script").run().exits(0);
 }
 
-#[test]
 fn gpu_pool() {
     let [script] = blocks("A GPU pool");
     let kitchen = Kitchen::with(&[]);
@@ -233,11 +239,8 @@ fn gpu_pool() {
     assert_eq!(finish(pool).lines().count(), 6);
 }
 
-#[test]
 fn make() {
-    if lacks_program("make") {
-        return;
-    }
+    needs_program("make");
     let [makefile] = blocks("Make");
     let kitchen = Kitchen::with(&["run-tests"]);
     let holder = kitchen.store.hold("test-db");
@@ -250,7 +253,6 @@ fn make() {
     assert_eq!(calls, ["run-tests test-api", "run-tests test-web"]);
 }
 
-#[test]
 fn one_lock_per_document() {
     let [script] = blocks("One lock per document");
     let kitchen = Kitchen::with(&["reindex"]);
@@ -267,7 +269,6 @@ fn one_lock_per_document() {
     assert_eq!(finish(second), "reindex 7\n");
 }
 
-#[test]
 fn optimistic_update() {
     let [script] = blocks("An optimistic update");
     let kitchen = Kitchen::with(&[]);
@@ -279,7 +280,6 @@ fn optimistic_update() {
     assert_eq!(kitchen.store.read("config"), "8\n");
 }
 
-#[test]
 fn stuck_lock() {
     let [look, force] = blocks("A stuck lock");
     let kitchen = Kitchen::with(&[]);
@@ -292,7 +292,6 @@ fn stuck_lock() {
     kitchen.store.assert_free("sync");
 }
 
-#[test]
 fn moving_from_flock() {
     let rows = section("Moving from flock").lines().filter(|line| line.starts_with("| `"));
     let rows: Vec<Vec<_>> = rows.map(|row| row.split('`').skip(1).step_by(2).collect()).collect();

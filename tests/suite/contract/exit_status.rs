@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use crate::harness::{Launch, Signal, Store, on_every_store};
+use crate::harness::{Launch, Signal, Store, on_every_store, tests};
+
+tests!(on_locked_and_quiet_never_hide_an_unusable_store);
 
 on_every_store!(
     the_status_of_the_job_is_passed_on,
@@ -57,7 +59,6 @@ fn the_store_option_overrides_the_variable(store: &Store) {
     elsewhere.mutex(&format!("{option} status --check a")).run().exits(75);
 }
 
-#[test]
 fn on_locked_and_quiet_never_hide_an_unusable_store() {
     let store = Store::at("/dev/null/store");
     store.mutex("run a -q -E succeed -- echo ran").run().exits(69).prints("").says("/dev/null");

@@ -11,26 +11,45 @@
 //! }
 //! on_every_store!(a_waiter_follows_the_holder);
 //! ```
+//!
+//! `tests!` lists plain functions; the standard test attribute does nothing here. A test that
+//! cannot run everywhere begins with a call such as `needs_root()` or `needs_program("zsh")`.
 
 mod hold;
+mod kind;
+mod needs;
 mod outcome;
 mod process;
+mod runner;
 mod server;
 mod store;
 
-use std::io::{self, Write};
+use std::path::{self, PathBuf};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use hold::{Holder, Waiter};
+pub use kind::{Kind, LEASE};
+pub use needs::{needs, needs_namespaces, needs_program, needs_root, skips_nothing};
 pub use nix::sys::signal::Signal;
 pub use outcome::Outcome;
 pub use process::{Launch, Process, command, is_alive, signal};
+pub use runner::{Body, Test, run};
+pub(crate) use runner::{on_every_server, on_every_store, register, tests};
 pub use server::{Server, unused_address, unused_address_on};
-pub use store::{Kind, LEASE, Store};
+pub use store::Store;
 
-/// The binary under test.
-pub const MUTEX: &str = env!("CARGO_BIN_EXE_mutex");
+/// The binary under test: `MUTEX_TEST_BINARY`, or else the one that Cargo built.
+pub fn binary() -> &'static str {
+    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+        let chosen = env::var_os("MUTEX_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_mutex").into());
+        path::absolute(chosen).unwrap()
+    });
+    // Scripts find it by its name, on PATH.
+    assert!(BINARY.is_file() && BINARY.ends_with("mutex"), "{} is no file called mutex", BINARY.display());
+    BINARY.to_str().unwrap()
+}
 
 /// How long any one step may take. Only a failing test comes near it.
 pub const DEADLINE: Duration = Duration::from_secs(60);
@@ -44,56 +63,3 @@ pub fn eventually(what: &str, mut reached: impl FnMut() -> bool) {
         thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(100)));
     }
 }
-
-/// Whether every test must run, as under `.ci/run`.
-pub fn skips_nothing() -> bool {
-    env::var_os("MUTEX_TEST_ALL").is_some()
-}
-
-/// Whether the test must return because `what` is not `available`.
-#[must_use]
-#[track_caller]
-pub fn lacks(what: &str, available: bool) -> bool {
-    if !available {
-        assert!(!skips_nothing(), "this test needs {what}");
-        let line = format!("skipped {}: it needs {what}\n", thread::current().name().unwrap_or("a test"));
-        // The test runner would hide `eprintln!` in a test that passes.
-        io::stderr().write_all(line.as_bytes()).unwrap();
-    }
-    !available
-}
-
-/// [`lacks`], for a program on `PATH`.
-#[must_use]
-#[track_caller]
-pub fn lacks_program(program: &str) -> bool {
-    let search = command("sh").args(["-c", r#"command -v "$0""#, program]).run();
-    lacks(program, search.status.success())
-}
-
-/// Makes the tests `NAME::local`, `NAME::redis` and `NAME::etcd` of each `fn NAME(&Store)`.
-macro_rules! on_every_store {
-    ($($test:ident),+ $(,)?) => {$(
-        mod $test {
-            use $crate::harness::{Kind, Store};
-
-            #[test]
-            fn local() {
-                Store::of(Kind::Local).inspect(super::$test);
-            }
-
-            #[test]
-            #[cfg(feature = "redis")]
-            fn redis() {
-                Store::of(Kind::Redis).inspect(super::$test);
-            }
-
-            #[test]
-            #[cfg(feature = "etcd")]
-            fn etcd() {
-                Store::of(Kind::Etcd).inspect(super::$test);
-            }
-        }
-    )+};
-}
-pub(crate) use on_every_store;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use super::{Launch, Process, Signal, command, eventually, signal};
+use super::{Launch, Process, Signal, command, eventually, needs_program, signal};
 
 /// Ends the server when stdin does. That covers a server in a `static`, which is never
 /// dropped, and a test run that is killed.
@@ -59,7 +59,8 @@ impl Server {
     }
 
     fn new(address: SocketAddr, line: &str, ready_message: &'static str) -> Self {
-        let words = line.split_whitespace().map(String::from).collect();
+        let words: Vec<_> = line.split_whitespace().map(String::from).collect();
+        needs_program(&words[0]);
         Self { address, words, ready_message, running: None, dir: TempDir::new().unwrap() }
     }
 
@@ -114,6 +115,7 @@ impl Server {
     /// What `etcdctl WORDS` prints.
     #[track_caller]
     pub fn etcdctl(&self, words: &str) -> String {
+        needs_program("etcdctl");
         let mut client = command("etcdctl");
         client.args(["--endpoints", &self.address.to_string()]);
         client.args(words.split_whitespace()).run().exits(0).stdout

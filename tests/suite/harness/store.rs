@@ -3,8 +3,6 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{LazyLock, Mutex};
-use std::time::Duration;
 use std::{env, fs, iter};
 
 use nix::sys::signal::kill;
@@ -12,35 +10,11 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Launch, MUTEX, Server, Signal, command, eventually, lacks_program, unused_address};
-
-/// The lease on the shared servers: long enough for a busy machine to renew it in time.
-pub const LEASE: Duration = Duration::from_secs(5);
+use super::{Kind, LEASE, Launch, Signal, binary, command, eventually};
 
 /// Set to the scratch directory, this variable tells a test's descendants from all other
 /// processes, even after they have left its process group.
 const MARK: &str = "SUITE_SCRATCH";
-
-static REDIS: LazyLock<Mutex<Server>> = LazyLock::new(|| {
-    let server = Server::redis(unused_address(), "").started();
-    server.outlast(LEASE);
-    Mutex::new(server)
-});
-static ETCD: LazyLock<Mutex<Server>> = LazyLock::new(|| Mutex::new(Server::etcd(unused_address(), "").started()));
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    Local,
-    Redis,
-    Etcd,
-}
-
-impl Kind {
-    /// How the URL of a remote store begins.
-    pub fn scheme(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
 
 pub struct Store {
     /// What `--store` takes.
@@ -60,19 +34,12 @@ impl Store {
         Self { address: address.into(), scratch: TempDir::new().unwrap() }
     }
 
-    /// An empty store, or none if its server is not installed. A remote one is a prefix on
-    /// a server that all tests share.
-    pub fn of(kind: Kind) -> Option<Self> {
-        let (program, server) = match kind {
-            Kind::Local => return Some(Self::local()),
-            Kind::Redis => ("redis-server", &REDIS),
-            Kind::Etcd => ("etcd", &ETCD),
-        };
-        if lacks_program(program) {
-            return None;
+    /// An empty store. A remote one is a prefix on a server that all tests share.
+    pub fn of(kind: Kind) -> Self {
+        if kind == Kind::Local {
+            return Self::local();
         }
-        let (scheme, lease, prefix) = (kind.scheme(), LEASE.as_secs(), fastrand::u64(..));
-        Some(Self::at(format!("{scheme}://{}?lease={lease}s&prefix=test{prefix}", server.lock().unwrap().address)))
+        Self::at(format!("{}?lease={}s&prefix=test{}", kind.shared_url(), LEASE.as_secs(), fastrand::u64(..)))
     }
 
     /// The working directory of every command.
@@ -93,7 +60,7 @@ impl Store {
     /// Any program, with this store as `MUTEX_STORE` and `mutex` on `PATH`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let inherited = env::var_os("PATH").unwrap();
-        let ours = Path::new(MUTEX).parent().unwrap().to_owned();
+        let ours = Path::new(binary()).parent().unwrap().to_owned();
         let path = env::join_paths(iter::once(ours).chain(env::split_paths(&inherited))).unwrap();
         let mut command = command(program);
         command.current_dir(self.scratch()).env_clear();
@@ -103,7 +70,7 @@ impl Store {
 
     /// `mutex WORDS`, split at spaces. Add an argument that has spaces with `arg`.
     pub fn mutex(&self, words: &str) -> Command {
-        let mut command = self.command(MUTEX);
+        let mut command = self.command(binary());
         command.args(words.split_whitespace());
         command
     }

@@ -1,7 +1,9 @@
 //! The Tab key, in real shells, completes the names of locks in use.
 
 use super::support::Terminal;
-use crate::harness::{Holder, Launch, Store, lacks_program};
+use crate::harness::{Holder, Launch, Store, needs_program, tests};
+
+tests!(bash, zsh, fish);
 
 /// What is typed, and the name that it stands for. Any user may choose a name, so one of them
 /// would run a command if it were expanded.
@@ -38,25 +40,18 @@ fn assert_tab_completes(shell: &str, set_up: &str) {
     assert!(!store.path("expanded").exists());
 }
 
-#[test]
 fn bash() {
     assert_tab_completes("bash --norc", "source <(mutex completions bash)");
 }
 
-#[test]
 fn zsh() {
-    if lacks_program("zsh") {
-        return;
-    }
+    needs_program("zsh");
     let set_up = "mutex completions zsh >_mutex; fpath+=$PWD; autoload compinit; compinit -u; bindkey -e";
     assert_tab_completes("zsh -f", set_up);
 }
 
-#[test]
 fn fish() {
-    if lacks_program("fish") {
-        return;
-    }
+    needs_program("fish");
     let (store, _holder) = store_in_use();
     for command in COMMANDS {
         for (typed, name) in NAMES {

@@ -4,7 +4,25 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::harness::{Launch, Outcome, Store};
+use crate::harness::{Launch, Outcome, Store, tests};
+
+tests!(
+    a_job_keeps_its_hold_and_the_store_heals_when_it_ends,
+    status_never_shows_a_held_lock_as_free,
+    a_script_keeps_its_hold_and_the_store_heals_when_it_ends,
+    a_waiter_does_not_run_beside_the_holder,
+    an_idle_store_heals_at_once,
+    no_changed_byte_lets_a_second_job_in,
+    the_files_of_another_version_are_refused_and_not_healed,
+    nothing_planted_as_a_bucket_is_followed,
+    nothing_planted_as_a_fifo_is_written_to,
+    other_files_in_the_store_are_left_alone,
+    a_bucket_that_stays_locked_is_an_error_and_not_a_hang,
+    control_characters_in_an_entry_are_not_printed,
+    damage_to_one_lock_leaves_the_others_usable,
+    an_unlock_that_cannot_reach_the_holder_is_no_success,
+    a_waiter_in_a_deleted_store_gives_up,
+);
 
 /// Ways to ruin the files, as shell lines run in the store.
 const DAMAGE: [&str; 6] = [
@@ -37,7 +55,6 @@ fn assert_refused(outcome: Outcome, damage: &str) {
     outcome.says("mutex: ");
 }
 
-#[test]
 fn a_job_keeps_its_hold_and_the_store_heals_when_it_ends() {
     for damage in DAMAGE {
         let store = Store::local();
@@ -55,7 +72,6 @@ fn a_job_keeps_its_hold_and_the_store_heals_when_it_ends() {
     }
 }
 
-#[test]
 fn status_never_shows_a_held_lock_as_free() {
     let store = Store::local();
     let _holder = store.hold("db");
@@ -74,7 +90,6 @@ fn status_never_shows_a_held_lock_as_free() {
     store.mutex("status db ./file --check").run().exits(75);
 }
 
-#[test]
 fn a_script_keeps_its_hold_and_the_store_heals_when_it_ends() {
     for damage in DAMAGE {
         let store = Store::local();
@@ -89,7 +104,6 @@ fn a_script_keeps_its_hold_and_the_store_heals_when_it_ends() {
 }
 
 /// Stack Overflow 17708885
-#[test]
 fn a_waiter_does_not_run_beside_the_holder() {
     for damage in DAMAGE {
         let store = Store::local();
@@ -110,7 +124,6 @@ fn a_waiter_does_not_run_beside_the_holder() {
     }
 }
 
-#[test]
 fn an_idle_store_heals_at_once() {
     for damage in DAMAGE.into_iter().chain(["truncate -s 100G ./*.bucket", "rm -r \"$PWD\""]) {
         let store = Store::local();
@@ -121,7 +134,6 @@ fn an_idle_store_heals_at_once() {
     }
 }
 
-#[test]
 fn no_changed_byte_lets_a_second_job_in() {
     let store = Store::local();
     let holder = store.hold("db --note intact");
@@ -138,7 +150,6 @@ fn no_changed_byte_lets_a_second_job_in() {
     store.assert_free("db");
 }
 
-#[test]
 fn the_files_of_another_version_are_refused_and_not_healed() {
     let store = Store::local();
     store.detach("db");
@@ -153,7 +164,6 @@ fn the_files_of_another_version_are_refused_and_not_healed() {
     assert_eq!(fs::read(&bucket).unwrap(), bytes);
 }
 
-#[test]
 fn nothing_planted_as_a_bucket_is_followed() {
     for plant in ["ln -s ../victim", "ln -s ../absent", "ln -s /dev/zero", "ln ../victim", "mkfifo", "mkdir"] {
         let store = Store::local();
@@ -170,7 +180,6 @@ fn nothing_planted_as_a_bucket_is_followed() {
     }
 }
 
-#[test]
 fn nothing_planted_as_a_fifo_is_written_to() {
     for plant in ["ln -s ../victim", "ln ../victim", "cp ../victim", "mkfifo", "mkdir"] {
         let store = Store::local();
@@ -186,7 +195,6 @@ fn nothing_planted_as_a_fifo_is_written_to() {
     }
 }
 
-#[test]
 fn other_files_in_the_store_are_left_alone() {
     let store = Store::local();
     store.assert_free("db");
@@ -197,7 +205,6 @@ fn other_files_in_the_store_are_left_alone() {
     assert_eq!(store.read("store/notes"), "precious\n");
 }
 
-#[test]
 fn a_bucket_that_stays_locked_is_an_error_and_not_a_hang() {
     let store = Store::local();
     store.assert_free("db");
@@ -208,7 +215,6 @@ fn a_bucket_that_stays_locked_is_an_error_and_not_a_hang() {
     store.assert_free("db");
 }
 
-#[test]
 fn control_characters_in_an_entry_are_not_printed() {
     let store = Store::local();
     store.install_script("a\x1b[2Jb", "#!/bin/sh\necho started; read -r _");
@@ -219,7 +225,6 @@ fn control_characters_in_an_entry_are_not_printed() {
     store.mutex("unlock db --force").run().exits(0).never_shows("\x1b");
 }
 
-#[test]
 fn damage_to_one_lock_leaves_the_others_usable() {
     let store = Store::local();
     let _damaged = store.hold("db");
@@ -231,7 +236,6 @@ fn damage_to_one_lock_leaves_the_others_usable() {
     nested.granted().release();
 }
 
-#[test]
 fn an_unlock_that_cannot_reach_the_holder_is_no_success() {
     let script = "rm store/*.fifo; mutex unlock db; exit";
     let (run, lock) = (Store::local(), Store::local());
@@ -239,7 +243,6 @@ fn an_unlock_that_cannot_reach_the_holder_is_no_success() {
     lock.sh(&format!("mutex lock db; {script}")).run().exits(69);
 }
 
-#[test]
 fn a_waiter_in_a_deleted_store_gives_up() {
     let store = Store::local();
     let holder = store.hold("db");

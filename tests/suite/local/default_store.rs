@@ -1,7 +1,15 @@
 //! Every caller meets the same store. Each test has a `/run` and a `/tmp` of its own, and never sees the host's.
 
-use super::support::{become_user, lacks_namespaces};
-use crate::harness::{Launch, Outcome, Store};
+use super::support::become_user;
+use crate::harness::{Launch, Outcome, Store, needs_namespaces, tests};
+
+tests!(
+    the_host_decides_and_not_the_caller,
+    every_caller_meets_the_same_lock_with_no_set_up,
+    an_unusable_default_is_never_swapped_for_another,
+    a_symlink_planted_as_the_default_store_is_refused,
+    a_tmp_that_is_private_to_a_service_is_refused_with_the_fix,
+);
 
 const DEBIAN: &str = "mkdir -m 1777 /run/lock";
 const FEDORA: &str = "mkdir -m 755 /run/lock";
@@ -21,11 +29,8 @@ fn on_host(layout: &str, script: &str) -> Outcome {
     command.env("nobody", become_user("nobody")).run()
 }
 
-#[test]
 fn the_host_decides_and_not_the_caller() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     for (layout, expected) in [
         (DEBIAN, "/run/lock/mutex"),
         (FEDORA, "/tmp/mutex"),
@@ -42,11 +47,8 @@ fn the_host_decides_and_not_the_caller() {
 }
 
 /// thin-edge/thin-edge.io#1740, denoland/clawpatrol#670
-#[test]
 fn every_caller_meets_the_same_lock_with_no_set_up() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     for layout in [DEBIAN, FEDORA] {
         for (first, second) in [("", "$nobody"), ("$nobody", ""), ("", "env -i")] {
             let script = format!(
@@ -60,21 +62,15 @@ fn every_caller_meets_the_same_lock_with_no_set_up() {
     }
 }
 
-#[test]
 fn an_unusable_default_is_never_swapped_for_another() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     let layout = format!("{DEBIAN}; mkdir -m 700 /run/lock/mutex");
     let outcome = on_host(&layout, "$nobody ./mutex run db -- echo ran");
     outcome.exits(69).prints("").says("/run/lock/mutex");
 }
 
-#[test]
 fn a_symlink_planted_as_the_default_store_is_refused() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     for (layout, path) in [(DEBIAN, "/run/lock/mutex"), (FEDORA, "/tmp/mutex")] {
         let layout = format!("{layout}; mkdir /run/victim; $nobody ln -s /run/victim {path}");
         let script = "./mutex run db -- echo ran || echo $?; ls -A /run/victim";
@@ -82,11 +78,8 @@ fn a_symlink_planted_as_the_default_store_is_refused() {
     }
 }
 
-#[test]
 fn a_tmp_that_is_private_to_a_service_is_refused_with_the_fix() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     // What systemd does for PrivateTmp=yes.
     let private = "/tmp/systemd-private-0123456789abcdef-backup.service-Ab12Cd/tmp";
     let private_tmp = format!("mkdir -p -m 1777 {private}; mount -n --bind {private} /tmp");

@@ -2,8 +2,22 @@
 
 use std::process::Command;
 
-use super::support::lacks_namespaces;
-use crate::harness::{Launch, Store, lacks_program};
+use crate::harness::{Launch, Store, needs_namespaces, needs_program, tests};
+
+tests!(
+    a_store_that_cannot_be_a_directory_is_an_error,
+    a_full_disk_is_an_error_until_there_is_room,
+    a_disk_that_fills_up_neither_ends_a_hold_nor_keeps_it,
+    a_read_only_store_is_an_error,
+    a_failing_lock_call_is_an_error,
+    whichever_call_fails_no_job_runs_beside_the_holder,
+    whichever_call_fails_or_kills_mutex_a_job_runs_locked_or_not_at_all,
+    a_store_on_a_network_file_system_is_refused,
+    closed_streams_do_not_end_up_as_the_stores_files,
+    a_token_that_cannot_be_printed_leaves_no_hold_behind,
+    output_that_cannot_be_written_is_an_error_and_not_a_panic,
+    a_pipe_that_nobody_reads_does_not_disturb_a_job,
+);
 
 const CALLS: [&str; 3] = [
     "mutex run db --on-locked succeed -- echo ran",
@@ -22,7 +36,6 @@ fn with_fault(store: &Store, injection: &str, line: &str) -> Command {
 }
 
 /// jaxxstorm/sensu-wrapper#33
-#[test]
 fn a_store_that_cannot_be_a_directory_is_an_error() {
     let store = Store::local();
     store.sh("touch file; mkfifo fifo; ln -s loop loop").run().exits(0);
@@ -34,11 +47,8 @@ fn a_store_that_cannot_be_a_directory_is_an_error() {
     }
 }
 
-#[test]
 fn a_full_disk_is_an_error_until_there_is_room() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     for fill in ["cat /dev/zero >store/filler", "(cd store; seq -f filler%g 64 | xargs touch)"] {
         for call in CALLS {
             let script = format!(
@@ -53,11 +63,8 @@ fn a_full_disk_is_an_error_until_there_is_room() {
     }
 }
 
-#[test]
 fn a_disk_that_fills_up_neither_ends_a_hold_nor_keeps_it() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     // The long notes make the bucket outgrow the space that it has.
     let script = r#"
         mutex lock db >/dev/null
@@ -72,11 +79,8 @@ fn a_disk_that_fills_up_neither_ends_a_hold_nor_keeps_it() {
     on_small_disk(&store, script).run().prints("refused\nran\n").says("No space");
 }
 
-#[test]
 fn a_read_only_store_is_an_error() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     for earlier in [":", "mutex run db -- true"] {
         for call in CALLS {
             let script = format!("mkdir store; {earlier}; mount -n --bind -o ro store store; {call} || echo $?");
@@ -87,11 +91,8 @@ fn a_read_only_store_is_an_error() {
 }
 
 /// flutter/flutter#6549
-#[test]
 fn a_failing_lock_call_is_an_error() {
-    if lacks_program("strace") {
-        return;
-    }
+    needs_program("strace");
     let store = Store::local();
     for call in ["flock", "fcntl"] {
         for name in ["db", "./file"] {
@@ -103,11 +104,8 @@ fn a_failing_lock_call_is_an_error() {
     }
 }
 
-#[test]
 fn whichever_call_fails_no_job_runs_beside_the_holder() {
-    if lacks_program("strace") {
-        return;
-    }
+    needs_program("strace");
     let store = Store::local();
     let holder = store.hold("db");
     for call in ["%file", "%desc"] {
@@ -122,11 +120,8 @@ fn whichever_call_fails_no_job_runs_beside_the_holder() {
     store.assert_free("db");
 }
 
-#[test]
 fn whichever_call_fails_or_kills_mutex_a_job_runs_locked_or_not_at_all() {
-    if lacks_program("strace") {
-        return;
-    }
+    needs_program("strace");
     let store = Store::local();
     store.install_script("job", "#!/bin/sh\nmutex run db -q -- echo overlap || echo alone");
     for call in ["openat", "flock", "fcntl", "pread64", "pwrite64", "mknodat", "unlinkat", "clone", "pidfd_open"] {
@@ -146,11 +141,8 @@ fn whichever_call_fails_or_kills_mutex_a_job_runs_locked_or_not_at_all() {
     }
 }
 
-#[test]
 fn a_store_on_a_network_file_system_is_refused() {
-    if lacks_program("strace") {
-        return;
-    }
+    needs_program("strace");
     let store = Store::local();
     let nfs: String = libc::NFS_SUPER_MAGIC.to_ne_bytes().map(|byte| format!("{byte:02x}")).concat();
     let injection = format!("statfs,fstatfs:poke_exit=@arg2={nfs}");
@@ -158,7 +150,6 @@ fn a_store_on_a_network_file_system_is_refused() {
     outcome.exits(69).prints("").says("network").says("redis://");
 }
 
-#[test]
 fn closed_streams_do_not_end_up_as_the_stores_files() {
     let store = Store::local();
     let holder = store.hold("db");
@@ -171,7 +162,6 @@ fn closed_streams_do_not_end_up_as_the_stores_files() {
     holder.release();
 }
 
-#[test]
 fn a_token_that_cannot_be_printed_leaves_no_hold_behind() {
     let store = Store::local();
     for nowhere in [">/dev/full", ">&-"] {
@@ -182,7 +172,6 @@ fn a_token_that_cannot_be_printed_leaves_no_hold_behind() {
     }
 }
 
-#[test]
 fn output_that_cannot_be_written_is_an_error_and_not_a_panic() {
     let store = Store::local();
     for words in ["status", "status --json", "revision db", "completions bash", "manual"] {
@@ -192,7 +181,6 @@ fn output_that_cannot_be_written_is_an_error_and_not_a_panic() {
     }
 }
 
-#[test]
 fn a_pipe_that_nobody_reads_does_not_disturb_a_job() {
     let store = Store::local();
     // Opening the FIFO both ways first, and closing that, leaves a writer with no reader.

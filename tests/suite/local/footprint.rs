@@ -5,7 +5,16 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use crate::contract::rerun;
-use crate::harness::{Launch, Store, eventually};
+use crate::harness::{Launch, Store, eventually, tests};
+
+tests!(
+    a_hundred_thousand_names_leave_under_a_megabyte_and_no_process,
+    no_way_of_ending_leaves_a_process_or_an_entry,
+    what_killed_callers_leave_is_cleared_though_their_names_are_never_used_again,
+    holders_and_waiters_sleep,
+    a_script_that_has_ended_leaves_nothing_for_the_next_command_to_see,
+    expired_min_holds_are_cleared_though_most_names_are_never_used_again,
+);
 
 fn use_names(store: &Store, count: usize, options: &str) {
     let names: Vec<_> = (0..count).map(|number| format!("doc/{number}")).collect();
@@ -22,7 +31,6 @@ fn size(store: &Store) -> u64 {
     sizes.sum()
 }
 
-#[test]
 fn a_hundred_thousand_names_leave_under_a_megabyte_and_no_process() {
     let store = Store::local();
     use_names(&store, 100_000, "");
@@ -32,7 +40,6 @@ fn a_hundred_thousand_names_leave_under_a_megabyte_and_no_process() {
     eventually("no process is left", || store.processes().is_empty());
 }
 
-#[test]
 fn no_way_of_ending_leaves_a_process_or_an_entry() {
     for script in [
         "mutex run db -- true",
@@ -54,7 +61,6 @@ fn no_way_of_ending_leaves_a_process_or_an_entry() {
     }
 }
 
-#[test]
 fn what_killed_callers_leave_is_cleared_though_their_names_are_never_used_again() {
     let store = Store::local();
     let _callers: Vec<_> =
@@ -64,7 +70,6 @@ fn what_killed_callers_leave_is_cleared_though_their_names_are_never_used_again(
     assert_eq!(store.files(".fifo").len(), 0);
 }
 
-#[test]
 fn holders_and_waiters_sleep() {
     let store = Store::local();
     let _holder = store.hold("db --ttl 1h");
@@ -86,12 +91,10 @@ fn holders_and_waiters_sleep() {
     });
 }
 
-#[test]
 fn a_script_that_has_ended_leaves_nothing_for_the_next_command_to_see() {
     rerun(&Store::local(), "db", "sh job && mutex status --check");
 }
 
-#[test]
 fn expired_min_holds_are_cleared_though_most_names_are_never_used_again() {
     let store = Store::local();
     // Long notes spread the records over many pages of each bucket.

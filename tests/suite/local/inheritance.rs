@@ -6,7 +6,23 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::support::Terminal;
-use crate::harness::{Launch, Signal, Store, Waiter, eventually, is_alive};
+use crate::harness::{Launch, Signal, Store, Waiter, eventually, is_alive, tests};
+
+tests!(
+    ignored_and_blocked_signals,
+    the_exit_status_survives_an_ignored_sigchld,
+    under_nohup_a_hang_up_ends_neither_the_wait_nor_the_job,
+    open_descriptors_and_no_others,
+    closed_streams_stay_closed,
+    stdin_is_left_unread,
+    umask_directory_limits_and_priority,
+    the_environment_apart_from_our_variables,
+    the_process_group_and_session,
+    a_script_without_a_first_line_runs_as_in_a_shell,
+    arguments_arrive_byte_for_byte,
+    lock_keeps_no_pipe_terminal_or_directory_of_its_caller,
+    an_ignored_interrupt_spares_what_the_job_leaves_running,
+);
 
 /// Runs `script` with nothing for `$run`, then with `mutex run`, and compares what it prints.
 #[track_caller]
@@ -19,7 +35,6 @@ fn assert_same_as_alone(script: &str) {
     }
 }
 
-#[test]
 fn ignored_and_blocked_signals() {
     for options in [
         "",
@@ -36,14 +51,12 @@ fn ignored_and_blocked_signals() {
     }
 }
 
-#[test]
 fn the_exit_status_survives_an_ignored_sigchld() {
     let store = Store::local();
     let mut run = store.words("env --ignore-signal=CHLD mutex run db -c");
     run.arg("exit 7").run().exits(7);
 }
 
-#[test]
 fn under_nohup_a_hang_up_ends_neither_the_wait_nor_the_job() {
     let store = Store::local();
     let first = store.hold("db");
@@ -56,14 +69,12 @@ fn under_nohup_a_hang_up_ends_neither_the_wait_nor_the_job() {
     holder.release();
 }
 
-#[test]
 fn open_descriptors_and_no_others() {
     assert_same_as_alone("$run ls /proc/self/fd");
     assert_same_as_alone("$run ls /proc/self/fd 3</dev/null 7>/dev/null");
     assert_same_as_alone("echo text >input; $run cat /dev/fd/5 5<input");
 }
 
-#[test]
 fn closed_streams_stay_closed() {
     for closed in ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"] {
         let job = "for n in 0 1 2; do [ -e /proc/$$/fd/$n ] && open=$open$n; done; echo $open. >&9";
@@ -71,35 +82,29 @@ fn closed_streams_stay_closed() {
     }
 }
 
-#[test]
 fn stdin_is_left_unread() {
     assert_same_as_alone("printf 'one\\ntwo\\n' | { $run true; $run cat; }");
 }
 
-#[test]
 fn umask_directory_limits_and_priority() {
     assert_same_as_alone("umask 027; $run sh -c 'umask; pwd'");
     assert_same_as_alone("ulimit -Sn 100; $run cat /proc/self/limits");
     assert_same_as_alone("nice -n 3 $run nice");
 }
 
-#[test]
 fn the_environment_apart_from_our_variables() {
     assert_same_as_alone(r#"odd=$(printf '\377=\n.') $run env | grep -aEv '^(MUTEX_|run=)' | sort"#);
 }
 
-#[test]
 fn the_process_group_and_session() {
     let ids = "cut -d ' ' -f 5,6 /proc/self/stat";
     assert_same_as_alone(&format!(r#"[ "$({ids})" = "$($run {ids})" ] && echo same"#));
 }
 
-#[test]
 fn a_script_without_a_first_line_runs_as_in_a_shell() {
     assert_same_as_alone("echo 'echo ran $1' >job; chmod +x job; $run ./job here");
 }
 
-#[test]
 fn arguments_arrive_byte_for_byte() {
     let store = Store::local();
     let mut run = store.mutex("run db -- sh -c");
@@ -109,7 +114,6 @@ fn arguments_arrive_byte_for_byte() {
     assert_eq!(arguments, b"|a b|--|--help|$HOME|\xff\n|");
 }
 
-#[test]
 fn lock_keeps_no_pipe_terminal_or_directory_of_its_caller() {
     let store = Store::local();
     let script = "mkdir work; cd work; mutex lock db 7>file | cat; echo locked; read -r _";
@@ -131,7 +135,6 @@ fn lock_keeps_no_pipe_terminal_or_directory_of_its_caller() {
     });
 }
 
-#[test]
 fn an_ignored_interrupt_spares_what_the_job_leaves_running() {
     let store = Store::local();
     let job = "sleep 600 >/dev/null 2>&1 & echo $!; read -r _ || :";

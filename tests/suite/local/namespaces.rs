@@ -2,8 +2,20 @@
 
 use std::process::Command;
 
-use super::support::lacks_namespaces;
-use crate::harness::{Holder, Launch, Signal, Store, Waiter, signal};
+use crate::harness::{Holder, Launch, Signal, Store, Waiter, needs_namespaces, signal, tests};
+
+tests!(
+    a_hold_lasts_until_its_namespace_is_killed,
+    a_container_waits_for_the_host,
+    a_job_whose_mutex_was_killed_holds_against_other_namespaces,
+    the_same_pid_in_another_namespace_is_not_the_owner,
+    force_stops_a_job_in_another_namespace,
+    a_detached_hold_outlives_its_container,
+    as_process_one_mutex_still_reports_the_signal_that_killed_the_job,
+    lock_with_no_process_above_it_is_a_usage_error,
+    a_reboot_ends_a_detached_hold,
+    as_process_one_a_waiter_still_ends_on_term,
+);
 
 /// `line` as process 1 of a PID namespace that ends when the returned command is killed.
 fn contained(store: &Store, line: &str) -> Command {
@@ -11,11 +23,8 @@ fn contained(store: &Store, line: &str) -> Command {
 }
 
 /// garrytan/gbrain#2840
-#[test]
 fn a_hold_lasts_until_its_namespace_is_killed() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     let store = Store::local();
     let holder = Holder::start(&mut contained(&store, "mutex run db"));
     store.assert_taken("db");
@@ -26,11 +35,8 @@ fn a_hold_lasts_until_its_namespace_is_killed() {
     store.assert_free("db");
 }
 
-#[test]
 fn a_container_waits_for_the_host() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     let store = Store::local();
     let holder = store.hold("db");
     contained(&store, "mutex run db -- true").run().exits(75);
@@ -39,11 +45,8 @@ fn a_container_waits_for_the_host() {
     waiter.granted().release();
 }
 
-#[test]
 fn a_job_whose_mutex_was_killed_holds_against_other_namespaces() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     let store = Store::local();
     let mut holder = store.hold("db");
     holder.mutex.signal(Signal::SIGKILL);
@@ -53,11 +56,8 @@ fn a_job_whose_mutex_was_killed_holds_against_other_namespaces() {
     contained(&store, "mutex run db --wait 30 -- true").run().exits(0);
 }
 
-#[test]
 fn the_same_pid_in_another_namespace_is_not_the_owner() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     let store = Store::local();
     store.install_script("holds", "mutex lock db; read -r _");
     store.install_script("unlocks", "mutex unlock db; exit $?");
@@ -69,11 +69,8 @@ fn the_same_pid_in_another_namespace_is_not_the_owner() {
     store.wait_until_free("db");
 }
 
-#[test]
 fn force_stops_a_job_in_another_namespace() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     let store = Store::local();
     let holder = Holder::start(&mut contained(&store, "mutex run db"));
     contained(&store, "mutex unlock db --force").run().exits(0);
@@ -81,11 +78,8 @@ fn force_stops_a_job_in_another_namespace() {
     store.assert_free("db");
 }
 
-#[test]
 fn a_detached_hold_outlives_its_container() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     let store = Store::local();
     let lock = contained(&store, "mutex lock db --detach --ttl 1h").run();
     let token = lock.exits(0).line();
@@ -94,32 +88,23 @@ fn a_detached_hold_outlives_its_container() {
     store.assert_free("db");
 }
 
-#[test]
 fn as_process_one_mutex_still_reports_the_signal_that_killed_the_job() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     // Process 1 cannot die of its own signal.
     let store = Store::local();
     contained(&store, "mutex run db -c").arg("kill -TERM $$").run().exits(143);
     store.assert_free("db");
 }
 
-#[test]
 fn lock_with_no_process_above_it_is_a_usage_error() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     let store = Store::local();
     let outcome = contained(&store, "mutex lock db").run();
     outcome.exits(64).says("run").says("--detach").prints("");
 }
 
-#[test]
 fn a_reboot_ends_a_detached_hold() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     let store = Store::local();
     store.mutex("lock db --detach --ttl 1h").run().exits(0);
     let script = "
@@ -129,11 +114,8 @@ fn a_reboot_ends_a_detached_hold() {
     store.with_private_mounts(script).run().exits(0).prints("ran\n");
 }
 
-#[test]
 fn as_process_one_a_waiter_still_ends_on_term() {
-    if lacks_namespaces() {
-        return;
-    }
+    needs_namespaces();
     let store = Store::local();
     let _holder = store.hold("db");
     let container = Store::at(&store.address);

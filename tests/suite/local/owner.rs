@@ -2,8 +2,23 @@
 //!
 //! In each form, `CALL` stands for a call of `mutex`.
 
-use super::support::{Terminal, lacks_root};
-use crate::harness::{Launch, MUTEX, Process, Signal, Store, lacks_program, signal};
+use super::support::Terminal;
+use crate::harness::{Launch, Process, Signal, Store, binary, needs_program, needs_root, signal, tests};
+
+tests!(
+    a_fish_script_owns_its_calls,
+    a_shell_that_only_makes_the_call_is_passed_over,
+    quoted_punctuation_does_not_make_a_second_command,
+    sudo_is_passed_over,
+    the_owner_is_the_same_for_a_call_as_another_user,
+    an_interactive_shell_owns_its_calls,
+    make_owns_the_lock_of_a_recipe_line,
+    a_program_owns_the_lock_of_its_system_call,
+    a_script_that_is_run_by_its_name_is_not_mistaken_for_a_wrapper,
+    cron_and_sshd_are_refused_as_owners,
+    owner_names_a_process_exactly,
+    an_unlock_in_a_later_step_points_to_detach,
+);
 
 /// Forms in which the script is the owner, in every Bourne shell.
 const BOURNE: &[&str] = &[
@@ -128,7 +143,7 @@ fn owners(store: &Store) -> Vec<(u32, String)> {
 fn is_owned_by_the_script(shell: &str, form: &str) -> bool {
     let store = Store::local();
     let step = |verb| {
-        let call = form.replace("CALL", &format!("{MUTEX} {verb} db"));
+        let call = form.replace("CALL", &format!("{} {verb} db", binary()));
         format!("{call}\necho paused\nread line\n")
     };
     let mut script = start(&store, shell, &["lock", "unlock", "lock"].map(step).concat());
@@ -169,17 +184,14 @@ fn is_owned_by_the_worker(shell: &str, form: &str) -> bool {
 #[track_caller]
 fn assert_all(shell: &str, forms: &[&str], is_right: fn(&str, &str) -> bool) {
     let program = shell.split(' ').next().unwrap();
-    if lacks_program(program) || lacks_program("/usr/bin/time") {
-        return;
-    }
+    needs_program(program);
+    needs_program("/usr/bin/time");
     let wrong: Vec<_> = forms.iter().filter(|form| !is_right(shell, form)).collect();
     assert!(wrong.is_empty(), "wrong owner in {shell}: {wrong:#?}");
 }
 
 fn workers_count_to_200(shell: &str) {
-    if lacks_program(shell.split(' ').next().unwrap()) {
-        return;
-    }
+    needs_program(shell.split(' ').next().unwrap());
     let store = Store::local();
     let script = "
         echo 0 >count
@@ -202,17 +214,16 @@ macro_rules! in_bourne_shells {
         mod $module {
             use super::*;
 
-            #[test]
+            tests!(the_script_owns_its_calls, a_subshell_owns_its_own, subshells_exclude_each_other);
+
             fn the_script_owns_its_calls() {
                 assert_all($shell, &[BOURNE, ANY_SHELL].concat(), is_owned_by_the_script);
             }
 
-            #[test]
             fn a_subshell_owns_its_own() {
                 assert_all($shell, WORKERS, is_owned_by_the_worker);
             }
 
-            #[test]
             fn subshells_exclude_each_other() {
                 workers_count_to_200($shell);
             }
@@ -221,18 +232,14 @@ macro_rules! in_bourne_shells {
 }
 in_bourne_shells!(bash: "bash", dash: "dash", zsh: "zsh", busybox: "busybox sh");
 
-#[test]
 fn a_fish_script_owns_its_calls() {
     let forms = [FISH, ANY_SHELL].concat();
     assert_all("fish --no-config", &forms, is_owned_by_the_script);
 }
 
-#[test]
 fn a_shell_that_only_makes_the_call_is_passed_over() {
     for shell in ["dash", "zsh", "busybox", "fish"] {
-        if lacks_program(shell) {
-            return;
-        }
+        needs_program(shell);
     }
     let forms = [
         "dash -c 'CALL'",
@@ -243,7 +250,6 @@ fn a_shell_that_only_makes_the_call_is_passed_over() {
     assert_all("sh", &forms, is_owned_by_the_script);
 }
 
-#[test]
 fn quoted_punctuation_does_not_make_a_second_command() {
     let store = Store::local();
     let mut script = store.sh(r#"sh -c "mutex lock db --note 'a; b && c | d'"; echo paused; read line"#).start();
@@ -251,20 +257,16 @@ fn quoted_punctuation_does_not_make_a_second_command() {
     assert_eq!(store.holders("db")[0]["pid"], script.pid());
 }
 
-#[test]
 fn sudo_is_passed_over() {
-    if lacks_root() || lacks_program("sudo") {
-        return;
-    }
+    needs_root();
+    needs_program("sudo");
     let forms = ["sudo -E CALL", "t=$(sudo -E CALL || exit)", "sudo -E sh -c 'CALL'", "sudo -E timeout 60 CALL"];
     assert_all("bash", &forms, is_owned_by_the_script);
 }
 
-#[test]
 fn the_owner_is_the_same_for_a_call_as_another_user() {
-    if lacks_root() || lacks_program("sudo") {
-        return;
-    }
+    needs_root();
+    needs_program("sudo");
     // That user cannot look at the descriptors of root's subshells.
     let forms = [
         "t=$(CALL || exit); WORK",
@@ -283,28 +285,23 @@ fn the_owner_is_the_same_for_a_call_as_another_user() {
     });
 }
 
-#[test]
 fn an_interactive_shell_owns_its_calls() {
-    if lacks_root() || lacks_program("sudo") {
-        return;
-    }
+    needs_root();
+    needs_program("sudo");
     let store = Store::local();
     let mut terminal = Terminal::bash(&store);
     // On a terminal, sudo may put a second process and a terminal of its own in between.
     for form in ["t=$(CALL || exit)", "CALL | cat", "sudo -E CALL", "t=$(sudo -E CALL || exit)"] {
         for (verb, expected) in [("lock", vec![(terminal.pid(), "bash".into())]), ("unlock", vec![])] {
-            terminal.enter(&form.replace("CALL", &format!("{MUTEX} {verb} db")));
+            terminal.enter(&form.replace("CALL", &format!("{} {verb} db", binary())));
             terminal.prompt();
             assert_eq!(owners(&store), expected, "{form}");
         }
     }
 }
 
-#[test]
 fn make_owns_the_lock_of_a_recipe_line() {
-    if lacks_program("make") {
-        return;
-    }
+    needs_program("make");
     // Make runs the first itself, and the second through a shell.
     for call in ["mutex lock db", "mutex lock db >/dev/null"] {
         let store = Store::local();
@@ -317,11 +314,8 @@ fn make_owns_the_lock_of_a_recipe_line() {
     }
 }
 
-#[test]
 fn a_program_owns_the_lock_of_its_system_call() {
-    if lacks_program("perl") {
-        return;
-    }
+    needs_program("perl");
     for call in ["system 'mutex lock db >/dev/null'", "$t = `mutex lock db 2>&1`"] {
         let store = Store::local();
         let text = format!(r#"$| = 1; {call}; print "paused\n"; <STDIN>"#);
@@ -333,7 +327,6 @@ fn a_program_owns_the_lock_of_its_system_call() {
     }
 }
 
-#[test]
 fn a_script_that_is_run_by_its_name_is_not_mistaken_for_a_wrapper() {
     for name in ["deploy.sh", "timeout", "cron"] {
         let store = Store::local();
@@ -344,11 +337,8 @@ fn a_script_that_is_run_by_its_name_is_not_mistaken_for_a_wrapper() {
     }
 }
 
-#[test]
 fn cron_and_sshd_are_refused_as_owners() {
-    if lacks_program("dash") {
-        return;
-    }
+    needs_program("dash");
     for daemon in ["cron", "crond", "sshd"] {
         let store = Store::local();
         store.install("/bin/dash", daemon);
@@ -358,7 +348,6 @@ fn cron_and_sshd_are_refused_as_owners() {
     }
 }
 
-#[test]
 fn owner_names_a_process_exactly() {
     let store = Store::local();
     let mut owner = store.command("cat").start();
@@ -373,7 +362,6 @@ fn owner_names_a_process_exactly() {
     outcome.exits(64).says(&owner.pid().to_string()).prints("");
 }
 
-#[test]
 fn an_unlock_in_a_later_step_points_to_detach() {
     let store = Store::local();
     store.sh("mutex lock db; exit $?").run().exits(0);

@@ -3,9 +3,32 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use super::support::lacks_root;
 use crate::contract::rerun;
-use crate::harness::{Holder, Launch, Process, Signal, Store};
+use crate::harness::{Holder, Launch, Process, Signal, Store, needs_root, tests};
+
+tests!(
+    mutex_keeps_flock_out,
+    flock_keeps_mutex_out_and_shows_as_an_unknown_holder,
+    a_shared_flock_admits_only_readers,
+    waiters_follow_flock_in_order,
+    a_wait_for_flock_can_be_interrupted,
+    a_call_that_flock_keeps_out_takes_none_of_its_names,
+    every_spelling_is_the_same_lock,
+    hard_links_to_one_file_exclude_each_other,
+    two_stores_meet_at_the_file,
+    the_file_is_created_but_never_written_or_removed,
+    looking_creates_no_file,
+    a_directory_or_a_fifo_can_be_the_lock,
+    a_script_can_lock_its_own_file,
+    read_access_is_enough,
+    a_path_that_cannot_be_made_is_an_error,
+    the_flock_does_not_leak_to_what_the_job_leaves_running,
+    the_flock_outlives_a_killed_mutex_until_the_job_ends,
+    unlock_lets_go_of_the_flock_before_it_returns,
+    a_path_cannot_be_held_without_a_local_process,
+    a_path_is_free_the_moment_its_script_ends,
+    force_cannot_end_the_hold_of_flock,
+);
 
 fn hold_with_flock(store: &Store, options: &str) -> Process {
     let mut flock = store.words(&format!("flock {options} file cat")).start();
@@ -22,7 +45,6 @@ fn flock_gets(store: &Store, words: &str) -> bool {
     }
 }
 
-#[test]
 fn mutex_keeps_flock_out() {
     for (options, readers_pass) in [("", false), ("--shared", true), ("--slots 2", true)] {
         let store = Store::local();
@@ -34,7 +56,6 @@ fn mutex_keeps_flock_out() {
     }
 }
 
-#[test]
 fn flock_keeps_mutex_out_and_shows_as_an_unknown_holder() {
     let store = Store::local();
     let _flock = hold_with_flock(&store, "");
@@ -48,7 +69,6 @@ fn flock_keeps_mutex_out_and_shows_as_an_unknown_holder() {
     assert!(holders[0]["token"].is_null());
 }
 
-#[test]
 fn a_shared_flock_admits_only_readers() {
     let store = Store::local();
     let _flock = hold_with_flock(&store, "-s");
@@ -56,7 +76,6 @@ fn a_shared_flock_admits_only_readers() {
     store.assert_free("./file --shared");
 }
 
-#[test]
 fn waiters_follow_flock_in_order() {
     let store = Store::local();
     let mut flock = hold_with_flock(&store, "");
@@ -69,7 +88,6 @@ fn waiters_follow_flock_in_order() {
     }
 }
 
-#[test]
 fn a_wait_for_flock_can_be_interrupted() {
     let store = Store::local();
     let _flock = hold_with_flock(&store, "");
@@ -79,7 +97,6 @@ fn a_wait_for_flock_can_be_interrupted() {
     assert!(store.waiters("./file").is_empty());
 }
 
-#[test]
 fn a_call_that_flock_keeps_out_takes_none_of_its_names() {
     let store = Store::local();
     let _flock = hold_with_flock(&store, "");
@@ -87,7 +104,6 @@ fn a_call_that_flock_keeps_out_takes_none_of_its_names() {
     store.assert_free("db ./another");
 }
 
-#[test]
 fn every_spelling_is_the_same_lock() {
     let store = Store::local();
     let holder = store.hold("./file");
@@ -104,7 +120,6 @@ fn every_spelling_is_the_same_lock() {
     store.assert_free("./file ./symlink");
 }
 
-#[test]
 fn hard_links_to_one_file_exclude_each_other() {
     let store = Store::local();
     let holder = store.hold("./file");
@@ -114,14 +129,12 @@ fn hard_links_to_one_file_exclude_each_other() {
     store.assert_free("./file ./link");
 }
 
-#[test]
 fn two_stores_meet_at_the_file() {
     let store = Store::local();
     let _holder = store.hold("./file");
     store.assert_taken("./file --store ./another-store");
 }
 
-#[test]
 fn the_file_is_created_but_never_written_or_removed() {
     let store = Store::local();
     store.assert_free("./new");
@@ -134,14 +147,12 @@ fn the_file_is_created_but_never_written_or_removed() {
     assert_eq!((store.read("old").as_str(), modified()), ("precious", before));
 }
 
-#[test]
 fn looking_creates_no_file() {
     let store = Store::local();
     store.mutex("status --check ./file").run().exits(0);
     assert!(!store.path("file").exists());
 }
 
-#[test]
 fn a_directory_or_a_fifo_can_be_the_lock() {
     let store = Store::local();
     store.sh("mkdir directory; mkfifo fifo").run().exits(0);
@@ -152,18 +163,14 @@ fn a_directory_or_a_fifo_can_be_the_lock() {
     holder.release();
 }
 
-#[test]
 fn a_script_can_lock_its_own_file() {
     let store = Store::local();
     store.install_script("job", "#!/bin/sh\necho ran");
     store.mutex("run ./job -- ./job").run().exits(0).prints("ran\n");
 }
 
-#[test]
 fn read_access_is_enough() {
-    if lacks_root() {
-        return;
-    }
+    needs_root();
     let store = Store::for_all_users();
     store.install_script("file", "");
     let holder = Holder::start(&mut store.as_user("nobody", "./mutex run ./file"));
@@ -171,21 +178,18 @@ fn read_access_is_enough() {
     holder.release();
 }
 
-#[test]
 fn a_path_that_cannot_be_made_is_an_error() {
     let store = Store::local();
     let outcome = store.mutex("run ./missing/file -E succeed -- echo ran").run();
     outcome.exits(64).says("missing/file").prints("");
 }
 
-#[test]
 fn the_flock_does_not_leak_to_what_the_job_leaves_running() {
     let store = Store::local();
     store.mutex("run ./file -c").arg("sleep 600 >&- 2>&- &").run().exits(0);
     assert!(flock_gets(&store, "file"));
 }
 
-#[test]
 fn the_flock_outlives_a_killed_mutex_until_the_job_ends() {
     let store = Store::local();
     let mut holder = store.hold("./file");
@@ -196,7 +200,6 @@ fn the_flock_outlives_a_killed_mutex_until_the_job_ends() {
     store.words("flock file true").run().exits(0);
 }
 
-#[test]
 fn unlock_lets_go_of_the_flock_before_it_returns() {
     let script = "flock -n file echo early; mutex unlock ./file; flock -n file echo free";
     let store = Store::local();
@@ -204,7 +207,6 @@ fn unlock_lets_go_of_the_flock_before_it_returns() {
     store.sh(&format!("mutex lock ./file >/dev/null; {script}")).run().prints("free\n");
 }
 
-#[test]
 fn a_path_cannot_be_held_without_a_local_process() {
     let store = Store::local();
     for (words, cause) in [
@@ -218,14 +220,12 @@ fn a_path_cannot_be_held_without_a_local_process() {
     assert!(!store.path("file").exists());
 }
 
-#[test]
 fn a_path_is_free_the_moment_its_script_ends() {
     for round in ["sh job", "sh job && mutex status --check ./file"] {
         rerun(&Store::local(), "./file", round);
     }
 }
 
-#[test]
 fn force_cannot_end_the_hold_of_flock() {
     let store = Store::local();
     let _flock = hold_with_flock(&store, "");

@@ -1,7 +1,25 @@
 //! A job at a keyboard, and the live waiting line.
 
 use super::support::Terminal;
-use crate::harness::{Signal, Store, eventually, is_alive, lacks_program, signal};
+use crate::harness::{Signal, Store, eventually, is_alive, needs_program, signal, tests};
+
+tests!(
+    the_job_reads_the_terminal,
+    the_job_has_the_terminal_on_every_stream,
+    ctrl_c_ends_a_loop,
+    a_loop_goes_on_when_the_job_handles_ctrl_c,
+    ctrl_c_takes_a_waiter_out_of_the_queue_and_ends_its_loop,
+    ctrl_z_suspends_the_job_under_its_lock_and_fg_resumes_it,
+    a_job_that_reads_in_the_background_stops_until_fg,
+    a_waiter_keeps_its_place_through_ctrl_z,
+    a_signal_from_the_keyboard_reaches_the_job_once,
+    closing_the_terminal_ends_the_job_and_its_hold,
+    a_lock_taken_at_the_prompt_lasts_as_long_as_the_shell,
+    a_wait_is_one_live_line,
+    a_quiet_wait_leaves_the_terminal_alone,
+    ctrl_z_does_not_put_off_the_ttl,
+    a_job_that_stops_itself_gives_the_prompt_back_until_fg,
+);
 
 const CTRL_C: &str = "\x03";
 const CTRL_D: &str = "\x04";
@@ -19,7 +37,6 @@ fn holder_pid(store: &Store) -> u32 {
     serde_json::from_value(store.holders("db")[0]["pid"].take()).unwrap()
 }
 
-#[test]
 fn the_job_reads_the_terminal() {
     let store = Store::local();
     store.install_script("ask", ASK);
@@ -38,7 +55,6 @@ fn the_job_reads_the_terminal() {
     }
 }
 
-#[test]
 fn the_job_has_the_terminal_on_every_stream() {
     let store = Store::local();
     let mut terminal = Terminal::bash(&store);
@@ -49,7 +65,6 @@ fn the_job_has_the_terminal_on_every_stream() {
     terminal.assert_status(0);
 }
 
-#[test]
 fn ctrl_c_ends_a_loop() {
     let store = Store::local();
     let line = "for i in 1 2; do mutex run db -- cat <(echo round $i) -; done";
@@ -65,11 +80,8 @@ fn ctrl_c_ends_a_loop() {
     }
 }
 
-#[test]
 fn a_loop_goes_on_when_the_job_handles_ctrl_c() {
-    if lacks_program("perl") {
-        return;
-    }
+    needs_program("perl");
     let store = Store::local();
     let job = r#"$| = 1; $SIG{INT} = sub { exit }; print "first\n"; sleep 1 while 1"#;
     store.install_script("loop", &format!("mutex run db -- perl -e '{job}'; echo second"));
@@ -80,7 +92,6 @@ fn a_loop_goes_on_when_the_job_handles_ctrl_c() {
     terminal.expect("second");
 }
 
-#[test]
 fn ctrl_c_takes_a_waiter_out_of_the_queue_and_ends_its_loop() {
     let store = Store::local();
     let _holder = store.hold("db");
@@ -96,7 +107,6 @@ fn ctrl_c_takes_a_waiter_out_of_the_queue_and_ends_its_loop() {
     }
 }
 
-#[test]
 fn ctrl_z_suspends_the_job_under_its_lock_and_fg_resumes_it() {
     let store = Store::local();
     store.install_script("ask", ASK);
@@ -120,7 +130,6 @@ fn ctrl_z_suspends_the_job_under_its_lock_and_fg_resumes_it() {
     store.assert_free("db");
 }
 
-#[test]
 fn a_job_that_reads_in_the_background_stops_until_fg() {
     let store = Store::local();
     store.install_script("ask", ASK);
@@ -134,7 +143,6 @@ fn a_job_that_reads_in_the_background_stops_until_fg() {
     terminal.expect("heard yes");
 }
 
-#[test]
 fn a_waiter_keeps_its_place_through_ctrl_z() {
     let store = Store::local();
     let holder = store.hold("db");
@@ -152,11 +160,8 @@ fn a_waiter_keeps_its_place_through_ctrl_z() {
     terminal.assert_status(0);
 }
 
-#[test]
 fn a_signal_from_the_keyboard_reaches_the_job_once() {
-    if lacks_program("perl") {
-        return;
-    }
+    needs_program("perl");
     for (name, key) in [("INT", CTRL_C), ("QUIT", CTRL_BACKSLASH)] {
         let job = format!(
             r#"$| = 1; $SIG{{{name}}} = sub {{ $n++; print "caught\n" }};
@@ -177,7 +182,6 @@ fn a_signal_from_the_keyboard_reaches_the_job_once() {
     }
 }
 
-#[test]
 fn closing_the_terminal_ends_the_job_and_its_hold() {
     let job = "echo ready; exec sleep 600";
     for through_a_shell in [true, false] {
@@ -198,7 +202,6 @@ fn closing_the_terminal_ends_the_job_and_its_hold() {
     }
 }
 
-#[test]
 fn a_lock_taken_at_the_prompt_lasts_as_long_as_the_shell() {
     let store = Store::local();
     let mut terminal = Terminal::bash(&store);
@@ -213,7 +216,6 @@ fn a_lock_taken_at_the_prompt_lasts_as_long_as_the_shell() {
     store.wait_until_free("db");
 }
 
-#[test]
 fn a_wait_is_one_live_line() {
     let store = Store::local();
     let holder = store.hold("db --note migrating");
@@ -228,7 +230,6 @@ fn a_wait_is_one_live_line() {
     assert!(!shown.contains('\n'), "{shown:?}");
 }
 
-#[test]
 fn a_quiet_wait_leaves_the_terminal_alone() {
     let store = Store::local();
     let _holder = store.hold("db");
@@ -236,7 +237,6 @@ fn a_quiet_wait_leaves_the_terminal_alone() {
     assert_eq!(terminal.expect("status=75"), "");
 }
 
-#[test]
 fn ctrl_z_does_not_put_off_the_ttl() {
     let store = Store::local();
     let mut terminal = Terminal::bash(&store);
@@ -248,7 +248,6 @@ fn ctrl_z_does_not_put_off_the_ttl() {
     eventually("only the shell is left", || store.processes() == [terminal.pid()]);
 }
 
-#[test]
 fn a_job_that_stops_itself_gives_the_prompt_back_until_fg() {
     let store = Store::local();
     store.install_script("pause", "kill -TSTP $$; echo resumed");

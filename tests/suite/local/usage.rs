@@ -1,6 +1,20 @@
 //! Usage errors that teach: each names the mistake or its fix, and nothing runs.
 
-use crate::harness::{Launch, Store};
+use crate::harness::{Launch, Store, tests};
+
+tests!(
+    a_forgotten_separator,
+    wait_swallows_the_name,
+    the_options_of_flock,
+    an_unset_variable,
+    a_name_with_something_unseen,
+    a_doubtful_duration,
+    a_misspelling,
+    on_locked_does_not_hide_a_usage_error,
+    help_has_examples,
+    a_command_after_lock,
+    what_only_looks_like_a_mistake_is_accepted,
+);
 
 #[track_caller]
 fn assert_teaches(lessons: &[(&str, &str)]) {
@@ -12,7 +26,6 @@ fn assert_teaches(lessons: &[(&str, &str)]) {
     store.mutex("status --check").run().exits(0);
 }
 
-#[test]
 fn a_forgotten_separator() {
     assert_teaches(&[
         ("mutex run db echo ran", "db -- echo"),
@@ -23,7 +36,6 @@ fn a_forgotten_separator() {
     ]);
 }
 
-#[test]
 fn wait_swallows_the_name() {
     assert_teaches(&[
         ("mutex run --wait db -- echo ran", "name"),
@@ -32,7 +44,6 @@ fn wait_swallows_the_name() {
     ]);
 }
 
-#[test]
 fn the_options_of_flock() {
     assert_teaches(&[
         ("mutex run -n db -- echo ran", "does not wait"),
@@ -42,7 +53,6 @@ fn the_options_of_flock() {
     ]);
 }
 
-#[test]
 fn an_unset_variable() {
     assert_teaches(&[
         (r#"mutex run "$unset" -- echo ran"#, "variable"),
@@ -55,7 +65,6 @@ fn an_unset_variable() {
     ]);
 }
 
-#[test]
 fn a_name_with_something_unseen() {
     assert_teaches(&[
         ("mutex run 'db\r' -- echo ran", "Windows"),
@@ -67,7 +76,6 @@ fn a_name_with_something_unseen() {
     ]);
 }
 
-#[test]
 fn a_doubtful_duration() {
     assert_teaches(&[
         ("mutex run db --ttl 5M -- echo ran", "ambiguous"),
@@ -75,17 +83,14 @@ fn a_doubtful_duration() {
     ]);
 }
 
-#[test]
 fn a_misspelling() {
     assert_teaches(&[("mutex stauts", "status"), ("mutex run db --shard -- echo ran", "--shared")]);
 }
 
-#[test]
 fn on_locked_does_not_hide_a_usage_error() {
     assert_teaches(&[("mutex run '' -q --on-locked succeed -- echo ran", "empty")]);
 }
 
-#[test]
 fn help_has_examples() {
     let store = Store::local();
     for command in ["", "run", "lock", "unlock", "renew", "status", "revision"] {
@@ -94,12 +99,10 @@ fn help_has_examples() {
     }
 }
 
-#[test]
 fn a_command_after_lock() {
     assert_teaches(&[("mutex lock a -- ./job", "mutex run")]);
 }
 
-#[test]
 fn what_only_looks_like_a_mistake_is_accepted() {
     let store = Store::local();
     store.mutex("run node1 node2 -c").arg("echo ran").run().exits(0).prints("ran\n");

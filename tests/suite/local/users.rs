@@ -4,8 +4,18 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use super::support::lacks_root;
-use crate::harness::{Holder, Launch, Signal, Store, Waiter, is_alive, lacks_program};
+use crate::harness::{Holder, Launch, Signal, Store, Waiter, is_alive, needs_program, needs_root, tests};
+
+tests!(
+    users_exclude_and_wake_each_other_whoever_made_the_store,
+    a_user_clears_away_the_dead_hold_of_another,
+    another_user_sees_a_job_whose_mutex_was_killed,
+    token_and_force_are_refused_to_other_users,
+    token_and_force_work_for_the_same_user_and_for_root,
+    a_store_that_exists_keeps_its_permissions_and_they_decide,
+    a_user_who_has_no_name_can_hold,
+    sudo_outside_or_inside_keeps_the_lock,
+);
 
 const PAIRS: [(&str, &str); 3] = [("root", "nobody"), ("nobody", "root"), ("nobody", "daemon")];
 
@@ -18,11 +28,8 @@ fn mutex(store: &Store, user: &str, words: &str) -> Command {
 }
 
 /// thin-edge/thin-edge.io#1740
-#[test]
 fn users_exclude_and_wake_each_other_whoever_made_the_store() {
-    if lacks_root() {
-        return;
-    }
+    needs_root();
     for (first, second) in PAIRS {
         let store = Store::for_all_users();
         let holder = hold(&store, first);
@@ -39,11 +46,8 @@ fn users_exclude_and_wake_each_other_whoever_made_the_store() {
     }
 }
 
-#[test]
 fn a_user_clears_away_the_dead_hold_of_another() {
-    if lacks_root() {
-        return;
-    }
+    needs_root();
     for (first, second) in PAIRS {
         let store = Store::for_all_users();
         let _holder = hold(&store, first);
@@ -53,11 +57,8 @@ fn a_user_clears_away_the_dead_hold_of_another() {
     }
 }
 
-#[test]
 fn another_user_sees_a_job_whose_mutex_was_killed() {
-    if lacks_root() {
-        return;
-    }
+    needs_root();
     let store = Store::for_all_users();
     let mut holder = hold(&store, "root");
     holder.mutex.signal(Signal::SIGKILL);
@@ -67,11 +68,8 @@ fn another_user_sees_a_job_whose_mutex_was_killed() {
     mutex(&store, "nobody", "run db --wait 30 -- true").run().exits(0);
 }
 
-#[test]
 fn token_and_force_are_refused_to_other_users() {
-    if lacks_root() {
-        return;
-    }
+    needs_root();
     let store = Store::for_all_users();
     for user in ["root", "daemon"] {
         let holder = hold(&store, user);
@@ -90,11 +88,8 @@ fn token_and_force_are_refused_to_other_users() {
     }
 }
 
-#[test]
 fn token_and_force_work_for_the_same_user_and_for_root() {
-    if lacks_root() {
-        return;
-    }
+    needs_root();
     let store = Store::for_all_users();
     for user in ["nobody", "root"] {
         let lock = mutex(&store, "nobody", "lock db --detach --ttl 1h").run();
@@ -110,11 +105,8 @@ fn token_and_force_work_for_the_same_user_and_for_root() {
     }
 }
 
-#[test]
 fn a_store_that_exists_keeps_its_permissions_and_they_decide() {
-    if lacks_root() {
-        return;
-    }
+    needs_root();
     for (mode, status) in [(0o700, 69), (0o755, 69), (0o777, 0), (0o1777, 0)] {
         let store = Store::for_all_users();
         fs::create_dir(&store.address).unwrap();
@@ -126,11 +118,8 @@ fn a_store_that_exists_keeps_its_permissions_and_they_decide() {
     }
 }
 
-#[test]
 fn a_user_who_has_no_name_can_hold() {
-    if lacks_root() {
-        return;
-    }
+    needs_root();
     let store = Store::for_all_users();
     let line = "setpriv --clear-groups --reuid=54321 --regid=54321 ./mutex run db";
     let holder = Holder::start(&mut store.words(line));
@@ -138,11 +127,9 @@ fn a_user_who_has_no_name_can_hold() {
     holder.release();
 }
 
-#[test]
 fn sudo_outside_or_inside_keeps_the_lock() {
-    if lacks_root() || lacks_program("sudo") {
-        return;
-    }
+    needs_root();
+    needs_program("sudo");
     let store = Store::for_all_users();
     for line in [
         "sudo -Eu nobody ./mutex run db --",

@@ -4,8 +4,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use super::on_every_server;
-use crate::harness::{Holder, Kind, LEASE, Launch, Store, Waiter, lacks, lacks_program, skips_nothing};
+use crate::harness::{
+    Holder, Kind, LEASE, Launch, Store, Waiter, needs, needs_program, on_every_server, skips_nothing,
+};
 
 on_every_server!(a_client_clock_an_hour_off_changes_nothing);
 
@@ -21,10 +22,9 @@ static DYNAMIC_MUTEX: LazyLock<String> = LazyLock::new(|| {
 });
 
 fn a_client_clock_an_hour_off_changes_nothing(kind: Kind) {
-    if lacks_program("faketime") || lacks("MUTEX_TEST_ALL=1, as it builds a second binary", skips_nothing()) {
-        return;
-    }
-    let store = Store::of(kind).unwrap();
+    needs_program("faketime");
+    needs("MUTEX_TEST_ALL=1, as it builds a second binary", skips_nothing());
+    let store = Store::of(kind);
     let at = |offset, words: &str| {
         let mut faketime = store.command("faketime");
         faketime.args(["--exclude-monotonic", "-f", offset, &DYNAMIC_MUTEX]).args(words.split(' '));

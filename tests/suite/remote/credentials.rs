@@ -2,9 +2,19 @@
 
 use std::fs;
 
-use super::on_every_server;
 use super::site::{SHORT_LEASE, Site};
-use crate::harness::{Kind, Launch, Store, lacks_program, unused_address};
+use crate::harness::{Kind, Launch, Store, on_every_server, tests, unused_address};
+
+tests!(
+    #[cfg(feature = "redis")]
+    redis_takes_a_password_without_a_user,
+    #[cfg(feature = "etcd")]
+    a_restart_of_etcd_that_ends_every_session_disturbs_nothing,
+    #[cfg(feature = "redis")]
+    a_redis_without_hello_does_not_get_the_password_shown,
+    #[cfg(feature = "redis")]
+    a_redis_user_without_channels_is_refused_before_the_job_runs,
+);
 
 on_every_server!(
     a_password_is_used_and_never_shown,
@@ -82,22 +92,16 @@ fn a_password_is_not_shown_in_errors(kind: Kind) {
     }
 }
 
-#[test]
+#[cfg(feature = "redis")]
 fn redis_takes_a_password_without_a_user() {
-    if lacks_program("redis-server") {
-        return;
-    }
     let site = Site::start(Kind::Redis, &format!("--requirepass {PASSWORD}"));
     Store::at(url(&site, &format!(":{ESCAPED}"))).assert_free("a");
     site.store().mutex("run a -- true").env("MUTEX_PASSWORD", PASSWORD).run().exits(0);
     site.store().mutex("status").env("MUTEX_PASSWORD_FILE", "missing").run().says("missing");
 }
 
-#[test]
+#[cfg(feature = "etcd")]
 fn a_restart_of_etcd_that_ends_every_session_disturbs_nothing() {
-    if lacks_program("etcd") {
-        return;
-    }
     let mut site = guarded(Kind::Etcd);
     let store = Store::at(url(&site, &format!("alice:{ESCAPED}")).replace(&format!("={SHORT_LEASE}s"), "=30s"));
     let holder = store.hold("a");
@@ -119,21 +123,15 @@ fn a_password_from_a_pipe_lasts_as_long_as_the_lock(kind: Kind) {
     Store::at(url(&site, &format!("alice:{ESCAPED}"))).assert_taken(&format!("a --wait {}", 3 * SHORT_LEASE));
 }
 
-#[test]
+#[cfg(feature = "redis")]
 fn a_redis_without_hello_does_not_get_the_password_shown() {
-    if lacks_program("redis-server") {
-        return;
-    }
     let site = Site::start(Kind::Redis, &format!("--requirepass {PASSWORD} --rename-command HELLO renamed"));
     let store = Store::at(url(&site, &format!(":{ESCAPED}")));
     store.mutex("run a -v -- echo ran").run().exits(69).prints("").says("HELLO").never_shows(SECRET);
 }
 
-#[test]
+#[cfg(feature = "redis")]
 fn a_redis_user_without_channels_is_refused_before_the_job_runs() {
-    if lacks_program("redis-server") {
-        return;
-    }
     let site = Site::start(Kind::Redis, &format!("--user alice on >{PASSWORD} ~mutex:* resetchannels +@all"));
     // A caller that has to wait for a new server would need a channel for that.
     site.store().assert_free("a");

@@ -6,10 +6,19 @@ use serde_json::Value;
 
 use super::proxy::{Link, Proxy};
 use super::site::Site;
-use crate::harness::{Kind, Launch, Server, Signal, Store, lacks_program, unused_address};
+use crate::harness::{Kind, Launch, Server, Signal, Store, tests, unused_address};
 
-fn etcd() -> Option<Site> {
-    (!lacks_program("etcd")).then(|| Site::start(Kind::Etcd, ""))
+tests!(
+    endpoints_that_refuse_or_never_answer_are_skipped,
+    the_job_carries_on_when_the_leader_is_killed,
+    the_job_carries_on_when_the_leader_freezes,
+    a_member_without_a_quorum_grants_and_renews_nothing,
+    a_compacted_watch_misses_neither_a_release_nor_a_force,
+    a_revoked_lease_stops_the_job,
+);
+
+fn etcd() -> Site {
+    Site::start(Kind::Etcd, "")
 }
 
 fn status(member: &Server) -> Value {
@@ -17,10 +26,7 @@ fn status(member: &Server) -> Value {
 }
 
 /// Three members, with the leader first.
-fn cluster() -> Option<[Server; 3]> {
-    if lacks_program("etcd") {
-        return None;
-    }
+fn cluster() -> [Server; 3] {
     let peers = [(); 3].map(|()| format!("http://{}", unused_address()));
     let all = format!("m0={},m1={},m2={}", peers[0], peers[1], peers[2]);
     let mut members = [0, 1, 2].map(|n| {
@@ -36,7 +42,7 @@ fn cluster() -> Option<[Server; 3]> {
         let status = status(member);
         status["leader"] != status["header"]["member_id"]
     });
-    Some(members)
+    members
 }
 
 /// With the default lease, which leaves time for an election.
@@ -45,9 +51,8 @@ fn store_at(endpoints: impl IntoIterator<Item = SocketAddr>) -> Store {
     Store::at(format!("etcd://{}", endpoints.join(",")))
 }
 
-#[test]
 fn endpoints_that_refuse_or_never_answer_are_skipped() {
-    let Some(site) = etcd() else { return };
+    let site = etcd();
     let silent = TcpListener::bind(unused_address()).unwrap();
     let _holder = store_at([unused_address(), site.server.address]).hold("b");
     let store = store_at([silent.local_addr().unwrap(), unused_address(), site.server.address]);
@@ -56,7 +61,7 @@ fn endpoints_that_refuse_or_never_answer_are_skipped() {
 }
 
 fn assert_carries_on_after(fault: impl Fn(&mut Server)) {
-    let Some(mut members) = cluster() else { return };
+    let mut members = cluster();
     let store = store_at(members.iter().map(|member| member.address));
     let holder = store.hold("a");
     let waiter = store.queue("a");
@@ -66,19 +71,16 @@ fn assert_carries_on_after(fault: impl Fn(&mut Server)) {
     waiter.granted().release();
 }
 
-#[test]
 fn the_job_carries_on_when_the_leader_is_killed() {
     assert_carries_on_after(Server::kill);
 }
 
-#[test]
 fn the_job_carries_on_when_the_leader_freezes() {
     assert_carries_on_after(|leader| leader.signal(Signal::SIGSTOP));
 }
 
-#[test]
 fn a_member_without_a_quorum_grants_and_renews_nothing() {
-    let Some(mut members) = cluster() else { return };
+    let mut members = cluster();
     let store = Store::at(format!("etcd://{}?lease=3s", members[0].address));
     let holder = store.hold("a");
     members[1..].iter_mut().for_each(Server::kill);
@@ -88,9 +90,8 @@ fn a_member_without_a_quorum_grants_and_renews_nothing() {
     store.assert_free("a --wait forever");
 }
 
-#[test]
 fn a_compacted_watch_misses_neither_a_release_nor_a_force() {
-    let Some(site) = etcd() else { return };
+    let site = etcd();
     let store = store_at([site.server.address]);
     let (proxy, host) = Proxy::before(&store);
     let (released, kept, forced) = (store.hold("a"), store.hold("b"), host.hold("c"));
@@ -113,9 +114,8 @@ fn a_compacted_watch_misses_neither_a_release_nor_a_force() {
     patient.granted().release();
 }
 
-#[test]
 fn a_revoked_lease_stops_the_job() {
-    let Some(site) = etcd() else { return };
+    let site = etcd();
     let store = site.store();
     let holder = store.hold("a");
     for lease in site.server.etcdctl("lease list").lines().skip(1) {

@@ -1,8 +1,7 @@
 //! A lease keeps a hold as long as its host lives and is heard, and no longer.
 
-use super::on_every_server;
 use super::proxy::{Link, Proxy};
-use crate::harness::{Kind, LEASE, Launch, Signal, Store, eventually, is_alive};
+use crate::harness::{Kind, LEASE, Launch, Signal, Store, eventually, is_alive, on_every_server};
 
 on_every_server!(
     every_kind_of_hold_outlasts_the_lease,
@@ -20,7 +19,7 @@ fn past_the_lease() -> String {
 }
 
 fn every_kind_of_hold_outlasts_the_lease(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let run = store.hold("run");
     let waiter = store.queue("run");
     let mut orphan = store.hold("orphan");
@@ -44,7 +43,7 @@ fn every_kind_of_hold_outlasts_the_lease(kind: Kind) {
 }
 
 fn a_job_of_five_leases_is_exclusive_until_its_host_dies(kind: Kind) {
-    let store = Store::at(Store::of(kind).unwrap().address.replace(&format!("={}s", LEASE.as_secs()), "=2s"));
+    let store = Store::at(Store::of(kind).address.replace(&format!("={}s", LEASE.as_secs()), "=2s"));
     let host = Store::at(&store.address);
     let mut holder = host.hold_stubbornly("a");
     let _waiter = host.queue("a");
@@ -55,7 +54,7 @@ fn a_job_of_five_leases_is_exclusive_until_its_host_dies(kind: Kind) {
 }
 
 fn a_cut_off_job_is_dead_before_the_next_starts(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let cut_off = |name, link| {
         let (proxy, host) = Proxy::before(&store);
         let holder = host.hold_stubbornly(&format!("{name} --grace 1h"));
@@ -70,7 +69,7 @@ fn a_cut_off_job_is_dead_before_the_next_starts(kind: Kind) {
 }
 
 fn a_lost_lease_stops_the_descendants_of_the_job(kind: Kind) {
-    let (proxy, host) = Proxy::before(&Store::of(kind).unwrap());
+    let (proxy, host) = Proxy::before(&Store::of(kind));
     let job = "trap 'echo asked to stop; exit' TERM; sleep 600 & echo $!; wait";
     let mut holder = host.mutex("run a -E succeed -c").arg(job).start();
     let sleeper = holder.read_line().parse().unwrap();
@@ -80,7 +79,7 @@ fn a_lost_lease_stops_the_descendants_of_the_job(kind: Kind) {
 }
 
 fn a_lost_lease_spares_the_owner_of_a_lock(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let (proxy, host) = Proxy::before(&store);
     let mut script = host.sh("mutex lock a; read -r _; mutex unlock a; exit").start();
     script.read_line();
@@ -94,7 +93,7 @@ fn a_lost_lease_spares_the_owner_of_a_lock(kind: Kind) {
 }
 
 fn a_suspended_mutex_lets_no_job_overlap(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let holder = store.hold_stubbornly("a");
     holder.signal(Signal::SIGSTOP);
     // Either the lease is still renewed or the job is stopped in time.
@@ -103,7 +102,7 @@ fn a_suspended_mutex_lets_no_job_overlap(kind: Kind) {
 }
 
 fn a_waiter_suspended_past_its_lease_does_not_run_beside_the_holder(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let first = store.hold("a");
     let host = Store::at(&store.address);
     let sleeper = host.succeed(&store, "a --wait forever").queued();

@@ -3,10 +3,9 @@
 use std::net::TcpListener;
 use std::thread::sleep;
 
-use super::on_every_server;
 use super::proxy::{Link, Proxy};
 use super::site::Site;
-use crate::harness::{Kind, LEASE, Launch, Signal, Store, eventually, unused_address};
+use crate::harness::{Kind, LEASE, Launch, Signal, Store, eventually, on_every_server, unused_address};
 
 on_every_server!(
     an_unreachable_store_is_69_for_every_command,
@@ -53,7 +52,7 @@ fn a_server_that_never_answers_is_69(kind: Kind) {
 }
 
 fn a_short_outage_disturbs_nothing(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let (proxy, host) = Proxy::before(&store);
     let holder = host.hold("a");
     let first = host.queue("a");
@@ -71,7 +70,7 @@ fn a_short_outage_disturbs_nothing(kind: Kind) {
 }
 
 fn a_release_during_a_short_outage_reaches_the_waiter(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let (proxy, host) = Proxy::before(&store);
     let holder = store.hold("a");
     let waiter = host.queue("a");
@@ -82,7 +81,7 @@ fn a_release_during_a_short_outage_reaches_the_waiter(kind: Kind) {
 }
 
 fn a_wait_rides_out_a_long_outage(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let (proxy, host) = Proxy::before(&store);
     let holder = store.hold("a");
     let mut early = host.mutex("run a -v --wait forever -- echo ran").start();
@@ -97,7 +96,7 @@ fn a_wait_rides_out_a_long_outage(kind: Kind) {
 }
 
 fn a_wait_that_ends_in_an_outage_is_69(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let (proxy, host) = Proxy::before(&store);
     let _holder = store.hold("a");
     let timed = host.queue("a --on-locked succeed --wait 3");
@@ -108,7 +107,7 @@ fn a_wait_that_ends_in_an_outage_is_69(kind: Kind) {
 }
 
 fn a_lost_reply_never_runs_a_job_twice_or_leaves_an_entry(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let (proxy, host) = Proxy::before(&store);
     proxy.lose_each_reply(|| {
         host.assert_free("a b --wait 1m");
@@ -117,7 +116,7 @@ fn a_lost_reply_never_runs_a_job_twice_or_leaves_an_entry(kind: Kind) {
 }
 
 fn a_lost_reply_never_makes_a_second_entry(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let (proxy, host) = Proxy::before(&store);
     proxy.lose_each_reply(|| {
         let holder = store.hold("a");
@@ -131,7 +130,7 @@ fn a_lost_reply_never_makes_a_second_entry(kind: Kind) {
 }
 
 fn a_lost_reply_causes_no_revision_conflict(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let (proxy, host) = Proxy::before(&store);
     proxy.lose_each_reply(|| {
         let revision = store.mutex("revision a").run().exits(0).line();
@@ -140,7 +139,7 @@ fn a_lost_reply_causes_no_revision_conflict(kind: Kind) {
 }
 
 fn a_lost_reply_does_not_fail_a_detached_step(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let (proxy, host) = Proxy::before(&store);
     proxy.lose_each_reply(|| {
         let token = host.detach("a --wait 1m");
@@ -180,7 +179,7 @@ fn a_server_restarted_empty_stops_the_jobs_and_recovers(kind: Kind) {
 }
 
 fn a_renewal_that_arrives_after_the_hold_has_passed_on_is_77(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let (proxy, host) = Proxy::before(&store);
     // Only a request that writes the entry carries its note.
     let token = store.detach("a --note marked");
@@ -195,7 +194,7 @@ fn a_renewal_that_arrives_after_the_hold_has_passed_on_is_77(kind: Kind) {
 }
 
 fn a_detached_grant_unheard_for_a_lease_ends_as_one_hold(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let (proxy, host) = Proxy::before(&store);
     let mut lock = host.mutex("lock a --detach --ttl 1h --wait 10m --note marked");
     let step = proxy.set_at_request("marked", Link::OneWay, || lock.start());

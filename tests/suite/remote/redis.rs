@@ -4,10 +4,26 @@ use std::time::{Duration, Instant};
 
 use super::proxy::{Link, Proxy};
 use super::site::{SHORT_LEASE, Site};
-use crate::harness::{Kind, LEASE, Launch, Store, eventually, lacks_program, unused_address};
+use crate::harness::{Kind, LEASE, Launch, Store, eventually, tests, unused_address};
 
-fn redis(options: &str) -> Option<Site> {
-    (!lacks_program("redis-server")).then(|| Site::start(Kind::Redis, options))
+tests!(
+    a_new_server_is_waited_out_even_without_a_wait,
+    a_policy_that_may_evict_any_key_is_refused_with_the_fix,
+    holds_survive_eviction_under_the_policy_of_the_clouds,
+    a_socket_and_a_database_can_be_chosen,
+    a_replica_is_refused,
+    a_cluster_node_serves_only_if_it_has_the_keys,
+    flushed_scripts_and_dropped_clients_disturb_nothing,
+    flushed_data_stops_the_job_and_revisions_still_grow,
+    a_promoted_replica_that_missed_a_hold_lets_no_jobs_overlap,
+    a_promoted_replica_keeps_the_holds_that_it_has,
+    a_snapshot_from_before_the_grant_stops_the_job,
+    a_primary_that_lacks_the_replicas_to_write_is_69,
+    a_lost_reply_to_an_early_release_spares_the_job,
+);
+
+fn redis(options: &str) -> Site {
+    Site::start(Kind::Redis, options)
 }
 
 fn replica_of(primary: &Site) -> Site {
@@ -17,17 +33,15 @@ fn replica_of(primary: &Site) -> Site {
     replica
 }
 
-#[test]
 fn a_new_server_is_waited_out_even_without_a_wait() {
     let start = Instant::now();
-    let Some(site) = redis("") else { return };
+    let site = redis("");
     site.store().assert_free("a --wait 0");
     assert!(start.elapsed() >= Duration::from_secs(SHORT_LEASE));
 }
 
-#[test]
 fn a_policy_that_may_evict_any_key_is_refused_with_the_fix() {
-    let Some(site) = redis("--maxmemory 100mb") else { return };
+    let site = redis("--maxmemory 100mb");
     for policy in ["allkeys-lru", "allkeys-lfu", "allkeys-random"] {
         site.server.redis_cli(&format!("config set maxmemory-policy {policy}"));
         let outcome = site.store().mutex("run a --wait forever -- echo ran").run();
@@ -35,9 +49,8 @@ fn a_policy_that_may_evict_any_key_is_refused_with_the_fix() {
     }
 }
 
-#[test]
 fn holds_survive_eviction_under_the_policy_of_the_clouds() {
-    let Some(site) = redis("--maxmemory 100mb --maxmemory-policy volatile-lru") else { return };
+    let site = redis("--maxmemory 100mb --maxmemory-policy volatile-lru");
     let store = site.store();
     let holder = store.hold("a");
     let waiter = store.queue("a");
@@ -51,9 +64,8 @@ fn holds_survive_eviction_under_the_policy_of_the_clouds() {
     waiter.granted().release();
 }
 
-#[test]
 fn a_socket_and_a_database_can_be_chosen() {
-    let Some(site) = redis("--unixsocket redis.sock") else { return };
+    let site = redis("--unixsocket redis.sock");
     let socket = site.server.dir().join("redis.sock");
     let by_socket = Store::at(format!("redis+unix://{}?lease={SHORT_LEASE}s", socket.display()));
     let _holder = by_socket.hold("a");
@@ -61,20 +73,16 @@ fn a_socket_and_a_database_can_be_chosen() {
     Store::at(site.url().replace('?', "/3?")).assert_free("a");
 }
 
-#[test]
 fn a_replica_is_refused() {
-    let Some(site) = redis(&format!("--replicaof {}", unused_address().to_string().replace(':', " "))) else { return };
+    let site = redis(&format!("--replicaof {}", unused_address().to_string().replace(':', " ")));
     site.store().mutex("run a -- echo ran").run().exits(69).prints("").says("replica");
     site.server.redis_cli("config set replica-read-only no");
     site.store().mutex("run a -- echo ran").run().exits(69).prints("").says("replica");
 }
 
-#[test]
 fn a_cluster_node_serves_only_if_it_has_the_keys() {
     // The port of the cluster bus is otherwise 10,000 above the server's, which may be too high.
-    let Some(site) = redis(&format!("--cluster-enabled yes --cluster-port {}", unused_address().port())) else {
-        return;
-    };
+    let site = redis(&format!("--cluster-enabled yes --cluster-port {}", unused_address().port()));
     let store = site.store();
     store.mutex("run a -- echo ran").run().exits(69).prints("").says("luster");
     site.server.redis_cli("cluster addslotsrange 0 16383");
@@ -85,9 +93,8 @@ fn a_cluster_node_serves_only_if_it_has_the_keys() {
     waiter.granted().release();
 }
 
-#[test]
 fn flushed_scripts_and_dropped_clients_disturb_nothing() {
-    let Some(site) = redis("") else { return };
+    let site = redis("");
     let store = site.store();
     let holder = store.hold("a");
     let waiter = store.queue("a");
@@ -100,9 +107,8 @@ fn flushed_scripts_and_dropped_clients_disturb_nothing() {
     store.assert_free("a");
 }
 
-#[test]
 fn flushed_data_stops_the_job_and_revisions_still_grow() {
-    let Some(site) = redis("") else { return };
+    let site = redis("");
     let store = site.store();
     let holder = store.hold("a");
     let waiter = store.queue("a");
@@ -111,9 +117,8 @@ fn flushed_data_stops_the_job_and_revisions_still_grow() {
     assert!(waiter.granted().revision > holder.revision);
 }
 
-#[test]
 fn a_promoted_replica_that_missed_a_hold_lets_no_jobs_overlap() {
-    let Some(mut primary) = redis("--repl-diskless-sync-delay 0") else { return };
+    let mut primary = redis("--repl-diskless-sync-delay 0");
     let replica = replica_of(&primary);
     let (old, new) = (primary.store(), replica.store());
     old.assert_free("a");
@@ -130,9 +135,8 @@ fn a_promoted_replica_that_missed_a_hold_lets_no_jobs_overlap() {
     assert!(new.hold("a").revision > revision);
 }
 
-#[test]
 fn a_promoted_replica_keeps_the_holds_that_it_has() {
-    let Some(mut primary) = redis("--repl-diskless-sync-delay 0") else { return };
+    let mut primary = redis("--repl-diskless-sync-delay 0");
     let replica = replica_of(&primary);
     let token = primary.store().detach("a");
     primary.server.redis_cli("set marker set");
@@ -146,9 +150,8 @@ fn a_promoted_replica_keeps_the_holds_that_it_has() {
     store.assert_free("a");
 }
 
-#[test]
 fn a_snapshot_from_before_the_grant_stops_the_job() {
-    let Some(mut site) = redis("") else { return };
+    let mut site = redis("");
     let store = site.store();
     let first = store.hold("a");
     let waiter = store.queue("a");
@@ -160,17 +163,15 @@ fn a_snapshot_from_before_the_grant_stops_the_job() {
     holder.mutex.finish().exits(76);
 }
 
-#[test]
 fn a_primary_that_lacks_the_replicas_to_write_is_69() {
-    let Some(site) = redis("") else { return };
+    let site = redis("");
     site.store().assert_free("a");
     site.server.redis_cli("config set min-replicas-to-write 1");
     site.store().mutex("run a -- echo ran").run().exits(69).prints("").says("min-replicas-to-write");
 }
 
-#[test]
 fn a_lost_reply_to_an_early_release_spares_the_job() {
-    let Some(store) = Store::of(Kind::Redis) else { return };
+    let store = Store::of(Kind::Redis);
     let release_unheard = |names, released| {
         let (proxy, host) = Proxy::before(&store);
         let holder = host.hold(names);

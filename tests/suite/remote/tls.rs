@@ -4,9 +4,13 @@ use std::net::SocketAddr;
 
 use tempfile::TempDir;
 
-use super::on_every_server;
 use super::site::SHORT_LEASE;
-use crate::harness::{Kind, Launch, Server, Store, command, lacks_program, unused_address};
+use crate::harness::{Kind, Launch, Server, Store, command, needs_program, on_every_server, tests, unused_address};
+
+tests!(
+    #[cfg(feature = "etcd")]
+    etcd_knows_the_user_by_the_client_certificate,
+);
 
 on_every_server!(the_server_is_verified, a_client_certificate_is_presented);
 
@@ -31,14 +35,12 @@ struct Secured {
 }
 
 impl Secured {
-    fn new(kind: Kind) -> Option<Self> {
-        if lacks_program("openssl") {
-            return None;
-        }
+    fn new(kind: Kind) -> Self {
+        needs_program("openssl");
         let (address, files) = (unused_address(), TempDir::new().unwrap());
         let mut make = command("sh");
         make.args(["-c", MAKE_CERTIFICATES, &address.ip().to_string()]).current_dir(&files).run().exits(0);
-        Some(Self { kind, address, files })
+        Self { kind, address, files }
     }
 
     /// Puts the directory of the certificates in place of each `@`.
@@ -86,7 +88,7 @@ fn assert_refused(store: &Store, cause: &str) {
 }
 
 fn the_server_is_verified(kind: Kind) {
-    let Some(secured) = Secured::new(kind) else { return };
+    let secured = Secured::new(kind);
     let mut server = secured.serve("server", false);
     assert_hands_over(&secured.store("&cacert=@ca.pem"));
     let trusting = secured.store("");
@@ -103,19 +105,16 @@ fn the_server_is_verified(kind: Kind) {
 }
 
 fn a_client_certificate_is_presented(kind: Kind) {
-    let Some(secured) = Secured::new(kind) else { return };
+    let secured = Secured::new(kind);
     let _server = secured.serve("server", true);
     assert_hands_over(&secured.store("&cacert=@ca.pem&cert=@client.pem&key=@client.key"));
     assert_refused(&secured.store("&cacert=@ca.pem"), "mutex: ");
     assert_refused(&secured.store("&cacert=@ca.pem&cert=@stranger.pem&key=@stranger.key"), "mutex: ");
 }
 
-#[test]
+#[cfg(feature = "etcd")]
 fn etcd_knows_the_user_by_the_client_certificate() {
-    if lacks_program("etcd") {
-        return;
-    }
-    let Some(secured) = Secured::new(Kind::Etcd) else { return };
+    let secured = Secured::new(Kind::Etcd);
     let _server = secured.serve("server", true);
     for step in ["user add client:unused", "user add root:unused", "user grant-role client root", "auth enable"] {
         let words = format!(

@@ -2,9 +2,8 @@
 
 use std::net::Ipv4Addr;
 
-use super::on_every_server;
 use super::site::Site;
-use crate::harness::{Kind, Launch, Store, eventually, unused_address_on};
+use crate::harness::{Kind, Launch, Store, eventually, on_every_server, unused_address_on};
 
 on_every_server!(
     nothing_but_revisions_is_left_after_release,
@@ -49,7 +48,7 @@ fn nothing_but_revisions_is_left_after_release(kind: Kind) {
 }
 
 fn prefixes_keep_stores_apart(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     let _holder = store.hold("a");
     for longer in ["x", "-staging"] {
         let other = Store::at(format!("{}{longer}", store.address));
@@ -59,7 +58,7 @@ fn prefixes_keep_stores_apart(kind: Kind) {
 }
 
 fn a_path_is_a_usage_error(kind: Kind) {
-    let store = Store::of(kind).unwrap();
+    let store = Store::of(kind);
     store.mutex("run ./file -- echo ran").run().exits(64).prints("").says("path");
     assert!(!store.path("file").exists());
 }

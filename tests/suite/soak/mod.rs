@@ -14,9 +14,11 @@ mod run;
 use std::env;
 use std::time::Instant;
 
-use crate::harness::{MUTEX, Store, eventually, on_every_store};
+use crate::harness::{Store, binary, eventually, on_every_store, tests};
 use check::Breach;
 use run::{Size, Soak};
+
+tests!(a_lock_that_does_not_exclude_is_caught, a_lock_that_is_unfair_is_caught, a_revision_that_goes_back_is_caught);
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/soak");
 
@@ -48,24 +50,21 @@ on_every_store!(the_contract_holds_under_faults);
 /// the calls happen to meet, so a run that finds nothing is followed by another.
 fn is_caught(flaw: &str, breach: Breach) -> bool {
     let path = format!("{SOURCES}/broken:{}", env::var("PATH").unwrap());
-    let variables = vec![("PATH", path), ("REAL", MUTEX.into()), ("FLAW", flaw.into())];
+    let variables = vec![("PATH", path), ("REAL", binary().into()), ("FLAW", flaw.into())];
     (1..=10).any(|seed| {
         let calls = Soak::new(&Store::local(), Size { holds: 300, faults: 0 }, variables.clone()).run(seed);
         check::findings(&calls).iter().any(|finding| finding.breach == breach)
     })
 }
 
-#[test]
 fn a_lock_that_does_not_exclude_is_caught() {
     assert!(is_caught("two-stores", Breach::Overlap));
 }
 
-#[test]
 fn a_lock_that_is_unfair_is_caught() {
     assert!(is_caught("late-to-queue", Breach::QueueJump));
 }
 
-#[test]
 fn a_revision_that_goes_back_is_caught() {
     assert!(is_caught("falling-revision", Breach::RevisionWentBack));
 }

@@ -7,24 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use nix::unistd::geteuid;
-
-use crate::harness::{Launch, MUTEX, Store, command, lacks};
+use crate::harness::{Launch, Store, binary};
 pub use pty::Terminal;
-
-#[must_use]
-#[track_caller]
-pub fn lacks_root() -> bool {
-    lacks("root", geteuid().is_root())
-}
-
-/// Root in a container is often denied namespaces, so this tries.
-#[must_use]
-#[track_caller]
-pub fn lacks_namespaces() -> bool {
-    let attempt = command("unshare").args(["--pid", "--fork", "--mount-proc", "true"]).run();
-    lacks("mount and PID namespaces", attempt.status.success())
-}
 
 impl Store {
     /// A local store whose scratch directory is open to all users. It has a copy of the
@@ -32,7 +16,7 @@ impl Store {
     pub fn for_all_users() -> Self {
         let store = Self::local();
         fs::set_permissions(store.scratch(), Permissions::from_mode(0o1777)).unwrap();
-        store.install(MUTEX, "mutex");
+        store.install(binary(), "mutex");
         store
     }
 
