@@ -1,0 +1,95 @@
+//! What a command line asks for, once it has been checked.
+
+use std::time::Duration;
+
+use crate::exit::Exit;
+use crate::hold::request::{JobSpec, Ownership, Request, Selection, Wait};
+use crate::model::name::Name;
+use crate::store::address::Address;
+
+pub enum Action {
+    Run(Run),
+    Lock(Lock),
+    Unlock(Unlock),
+    Renew(Renew),
+    Cancel(Selection),
+    Pause(Pause),
+    Resume(Resume),
+    Status(Status),
+    History(History),
+    Revision(Revision),
+    /// Help, the manual or completions.
+    Print(String),
+}
+
+/// The exit statuses of a `run` or `lock` that does not get its lock.
+#[derive(Clone, Copy)]
+pub struct Fallback {
+    pub on_locked: Exit,
+    pub on_conflict: Exit,
+}
+
+pub struct Run {
+    pub request: Request,
+    pub job: JobSpec,
+    pub fallback: Fallback,
+}
+
+pub struct Lock {
+    pub request: Request,
+    pub ownership: Ownership,
+    pub fallback: Fallback,
+    pub receipt: Receipt,
+}
+
+/// What `lock` prints.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Receipt {
+    Token,
+    Json,
+}
+
+pub struct Unlock {
+    pub selection: Selection,
+    pub whose: Whose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Whose {
+    Callers,
+    /// With `--force`.
+    Anyones,
+}
+
+pub struct Renew {
+    pub selection: Selection,
+    /// `None` lifts the limit.
+    pub ttl: Option<Duration>,
+}
+
+pub struct Pause {
+    pub address: Address,
+    pub names: Vec<Name>,
+    pub note: Option<String>,
+    pub ttl: Option<Duration>,
+    /// For the holders to finish. `None` if `--wait` was not given.
+    pub wait: Option<Wait>,
+}
+
+pub struct Resume {
+    pub address: Address,
+    pub names: Vec<Name>,
+}
+
+pub struct Status {
+    pub address: Address,
+}
+
+pub struct History {
+    pub address: Address,
+}
+
+pub struct Revision {
+    pub address: Address,
+    pub name: Name,
+}

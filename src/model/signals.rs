@@ -1,0 +1,65 @@
+//! Which signals to pass on to the job, so that it gets each one once.
+//!
+//! A signal does not say whether it went to one process, to a group or to a whole service. So
+//! three processes report what they get. If only the front got a signal, it was meant for the
+//! job. If another got the same one at about the same time, so did the job.
+
+use std::time::Duration;
+
+/// Long enough for `timeout` or systemd to signal the others too, and short enough not to be noticed.
+pub const WINDOW: Duration = Duration::from_millis(25);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Receiver {
+    /// The process that the caller started.
+    Front,
+    /// A process in the caller's group.
+    Witness,
+    /// A process outside that group, which only a signal to every process of a service reaches.
+    Supervisor,
+}
+
+/// Whether the job is still in the caller's process group.
+#[derive(Clone, Copy, PartialEq)]
+pub enum JobGroup {
+    Callers,
+    Own,
+}
+
+/// Times are on any one clock.
+#[derive(Default)]
+pub struct Relay {
+    /// What the front got, oldest first.
+    pending: Vec<(i32, Duration)>,
+    /// What the others got lately.
+    seen: Vec<(Receiver, i32, Duration)>,
+}
+
+impl Relay {
+    pub fn report(&mut self, receiver: Receiver, signal: i32, now: Duration) {
+        self.seen.retain(|&(.., at)| at + WINDOW * 2 >= now || !self.pending.is_empty());
+        match receiver {
+            // `timeout` signals its child and then its group, and the front gets both.
+            Receiver::Front if self.pending.iter().any(|&(pending, _)| pending == signal) => {}
+            Receiver::Front => self.pending.push((signal, now)),
+            other => self.seen.push((other, signal, now)),
+        }
+    }
+
+    /// When [`Self::take_due`] will have something to decide.
+    pub fn next_due(&self) -> Option<Duration> {
+        self.pending.first().map(|&(_, at)| at + WINDOW)
+    }
+
+    /// The signals that have missed the job, in the order in which they came.
+    pub fn take_due(&mut self, now: Duration, group: JobGroup) -> Vec<i32> {
+        let due: Vec<_> = self.pending.extract_if(.., |&mut (_, at)| at + WINDOW <= now).collect();
+        let missed = due.into_iter().filter(|&(signal, at)| {
+            let same = self.seen.extract_if(.., |&mut (_, seen, seen_at)| seen == signal && seen_at + WINDOW >= at);
+            let receivers: Vec<_> = same.map(|(receiver, ..)| receiver).collect();
+            let reached_group = receivers.contains(&Receiver::Witness) && group == JobGroup::Callers;
+            !reached_group && !receivers.contains(&Receiver::Supervisor)
+        });
+        missed.map(|(signal, _)| signal).collect()
+    }
+}

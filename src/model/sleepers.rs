@@ -1,0 +1,95 @@
+//! Passing a waiter that does not take its turn, such as one suspended with Ctrl-Z.
+//!
+//! A caller that sees a waiter idle for long enough *calls* it. One that is awake answers at
+//! once, by going or by writing its entry back. One that does not is marked asleep, and passed
+//! until it wakes. Only order rests on these times: a grant is always a commit.
+
+use std::time::Duration;
+
+use super::acquire::{Claim, NEAR};
+use super::commit::Commit;
+use super::entry::State;
+use super::name::Name;
+use super::queue::{self, Ahead};
+use super::snapshot::{Coverage, Lock, Record, Scope, Snapshot};
+use super::stamp::Stamp;
+use super::token::Token;
+
+/// How long a waiter may be idle before it is called.
+pub const IDLE_LIMIT: Duration = Duration::from_secs(4);
+/// How long it then has to answer.
+pub const ANSWER_LIMIT: Duration = Duration::from_secs(1);
+/// The waiters that one commit calls.
+pub const CALLED_AT_ONCE: Scope = Scope::Front(32);
+
+/// The waiters ahead of the caller that have room to go, and have not gone.
+pub fn idle<'a>(claim: &'a Claim, lock: &'a Lock, now: Stamp) -> Vec<&'a Record> {
+    if lock.coverage == Coverage::Partial {
+        return Vec::new();
+    }
+    let mut ahead = Ahead::of(lock.occupants(now).iter().map(|holder| holder.limit()));
+    let mut rivals: Vec<_> = claim.rivals(lock, now).collect();
+    rivals.reverse();
+    rivals.retain(|waiter| {
+        let has_room = ahead.admits(waiter.limit());
+        ahead = ahead.and(waiter.limit());
+        has_room
+    });
+    rivals
+}
+
+/// Calls the idle waiters, and returns them as called.
+pub fn call(claim: &Claim, snapshot: &Snapshot, commit: &mut Commit) -> Vec<(Token, State)> {
+    let (lock, now) = (&snapshot.locks[0], snapshot.now);
+    let mut targets = idle(claim, lock, now);
+    // Sleepers come in crowds, as under a suspended `make -j`.
+    if !targets.is_empty() && lock.waiters().any(|waiter| waiter.state == State::Asleep) {
+        targets = claim.rivals(lock, now).collect();
+    }
+    let call_one = |waiter: &Record| {
+        if waiter.state != State::Waiting {
+            return (waiter.token, waiter.state.clone());
+        }
+        commit.replace(&lock.name, waiter, waiter.with_state(State::Called(claim.token())));
+        (waiter.token, State::Called(claim.token()))
+    };
+    targets.into_iter().map(call_one).collect()
+}
+
+pub fn unanswered<'a>(called: &'a [(Token, State)], lock: &'a Lock) -> impl Iterator<Item = &'a Record> {
+    lock.waiters().filter(|waiter| called.iter().any(|(token, state)| *token == waiter.token && *state == waiter.state))
+}
+
+pub fn mark_asleep(called: &[(Token, State)], lock: &Lock, commit: &mut Commit) {
+    unanswered(called, lock).for_each(|waiter| commit.replace(&lock.name, waiter, waiter.with_state(State::Asleep)));
+}
+
+/// What a waiter watches besides its blockers, so that it can notice a sleeper ahead of it.
+#[derive(Debug)]
+pub enum Lookout {
+    /// It is first in line.
+    Nothing,
+    /// It is far back. When this waiter goes, it is near the front.
+    Far(Name, Box<Record>),
+    /// It is near the front. When one of these holders ends, somebody ahead of it should go.
+    Near(Name, Vec<Record>),
+    /// This waiter should be going now.
+    Idle(Name, Box<Record>),
+}
+
+pub fn lookout(claim: &Claim, lock: &Lock, now: Stamp) -> Lookout {
+    let name = lock.name.clone();
+    if let Some(&waiter) = idle(claim, lock, now).first() {
+        return Lookout::Idle(name, Box::new(waiter.clone()));
+    }
+    let rivals: Vec<_> = claim.rivals(lock, now).take(NEAR).collect();
+    match rivals.last() {
+        None => Lookout::Nothing,
+        Some(&furthest) if lock.coverage == Coverage::Partial => Lookout::Far(name, Box::new(furthest.clone())),
+        Some(_) => {
+            let first = claim.rivals(lock, now).last().map_or(1, |first| first.limit());
+            let holders = queue::blockers(first, lock.occupants(now).into_iter().rev(), |holder| holder.limit());
+            Lookout::Near(name, holders.into_iter().flatten().cloned().collect())
+        }
+    }
+}
