@@ -2,11 +2,15 @@
 
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use minicbor::{Decode, Encode};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Exit {
-    Code(u8),
+    #[n(0)]
+    Code(#[n(0)] u8),
     /// Die of this signal, as the job did.
-    Signal(i32),
+    #[n(1)]
+    Signal(#[n(0)] i32),
 }
 
 impl Exit {
@@ -20,6 +24,14 @@ impl Exit {
     pub const EXPIRED: Self = Self::Code(124);
     pub const NOT_EXECUTABLE: Self = Self::Code(126);
     pub const NOT_FOUND: Self = Self::Code(127);
+
+    /// From the status that wait(2) gives for a process that has ended.
+    pub fn from_wait_status(status: i32) -> Self {
+        match libc::WIFSIGNALED(status) {
+            true => Self::Signal(libc::WTERMSIG(status)),
+            false => Self::Code(libc::WEXITSTATUS(status) as u8),
+        }
+    }
 
     /// An error that ends `mutex` with this status.
     pub fn because(self, message: impl fmt::Display) -> anyhow::Error {

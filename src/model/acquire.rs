@@ -285,7 +285,7 @@ pub fn replace_earlier(claim: &Claim, snapshot: &Snapshot, commit: &mut Commit) 
     for lock in snapshot.locks.iter().filter(|lock| claim.terms.replace.is_some() && lock.find(claim.token()).is_none()) {
         commit.require(&lock.name, Condition::NoNewWaiterAheadOf(Place::LAST));
         commit.require(&lock.name, Condition::NoNewHolder);
-        let who = || claim.entry.who.clone();
+        let who = || claim.entry.who.abridged();
         for other in lock.records.iter().filter(|other| other.liveness == Liveness::Attended && replaces(claim, other)) {
             found = true;
             if other.is_waiting() {

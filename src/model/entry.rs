@@ -216,6 +216,16 @@ pub struct Who {
     pub note: Option<String>,
 }
 
+impl Who {
+    /// With the note cut, to be kept beside something else.
+    #[must_use]
+    pub fn abridged(&self) -> Self {
+        const NOTE_BYTES: usize = 200;
+        let note = self.note.as_ref().map(|note| note[..note.floor_char_boundary(NOTE_BYTES)].to_owned());
+        Self { note, ..self.clone() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 #[cbor(map)]
 pub struct User {
@@ -321,6 +331,23 @@ impl Entry {
             (_, Some(grant)) => grant.min_hold_ends,
         };
         until.map_or(Retention::None, Retention::Until)
+    }
+
+    /// Moves all its times to another clock.
+    pub fn convert_stamps(&mut self, convert: impl Fn(Stamp) -> Stamp) {
+        let stamps: Vec<_> = match &mut self.state {
+            State::Held(grant)
+            | State::Leftovers(grant, _)
+            | State::Stopping(grant, _)
+            | State::Lingering(grant)
+            | State::Released(grant) => {
+                let ttl_end = grant.ttl.as_mut().map(|ttl| &mut ttl.ends);
+                [Some(&mut grant.at), ttl_end, grant.min_hold_ends.as_mut()].into_iter().flatten().collect()
+            }
+            State::Paused(until) => until.iter_mut().collect(),
+            State::Waiting | State::Called(_) | State::Asleep | State::Withdrawn(_) => Vec::new(),
+        };
+        stamps.into_iter().chain([&mut self.since]).for_each(|stamp| *stamp = convert(*stamp));
     }
 
     #[must_use]

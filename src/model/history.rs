@@ -23,7 +23,6 @@ pub const HOLDS_KEPT: usize = 20;
 const NAMES_PER_LOG: usize = 48;
 /// With what is appended between two summaries, all logs stay under 16 MB.
 const BYTES_PER_LOG: usize = 200 * 1024;
-const NOTE_CHARS: usize = 200;
 /// What texts are cut to in a log that is over its size.
 const SHORT_TEXT_BYTES: usize = 24;
 
@@ -125,11 +124,9 @@ impl PastHold {
             (Outcome::Stopped(Ending::Expired(_)), Some(ttl)) if entry.kind.grace().is_none() => ttl.ends,
             _ => snapshot.now,
         };
-        let mut who = entry.who.clone();
-        who.note = who.note.map(|note| note.chars().take(NOTE_CHARS).collect());
         Self {
             token: entry.token,
-            who,
+            who: entry.who.abridged(),
             started: started.convert(snapshot.now, snapshot.wall_clock),
             waited: started.since(entry.since),
             held: ended.since(started),

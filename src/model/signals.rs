@@ -9,13 +9,17 @@ use std::time::Duration;
 /// Long enough for `timeout` or systemd to signal the others too, and short enough not to be noticed.
 pub const WINDOW: Duration = Duration::from_millis(25);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, minicbor::Encode, minicbor::Decode)]
+#[cbor(index_only)]
 pub enum Receiver {
     /// The process that the caller started.
+    #[n(0)]
     Front,
     /// A process in the caller's group.
+    #[n(1)]
     Witness,
     /// A process outside that group, which only a signal to every process of a service reaches.
+    #[n(2)]
     Supervisor,
 }
 

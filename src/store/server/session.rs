@@ -166,7 +166,15 @@ impl<D: Driver> Session<D> {
         }
         // If the reply is lost, they may be there all the same.
         let added: Vec<_> = written.into_iter().filter(|row| self.own.insert(row.clone())).collect();
-        if !self.send(&changes)? {
+        let sent = self.send(&changes);
+        if sent.is_err() && !commit.leaves {
+            // And those that it removes may be gone, which must not fail the next renewal.
+            let removed = changes.writes.iter().filter(|write| write.after.is_none());
+            for (name, key) in removed.filter_map(|write| Some((&write.name, write.before.as_ref()?.0))) {
+                self.own.remove(&RowId { name: name.clone(), key });
+            }
+        }
+        if !sent? {
             self.own.retain(|row| !added.contains(row));
             self.lease.take_if(|_| self.own.is_empty());
             return Ok(false);

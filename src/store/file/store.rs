@@ -1,0 +1,245 @@
+//! The [`Store`] of a directory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::bucket::BucketId;
+use super::directory::Access;
+use super::fifo::{self, Writer};
+use super::location::Location;
+use super::memory::{Growth, Memory, Topic};
+use super::reading::{Found, Reader};
+use super::site::Site;
+use super::stored::Now;
+use super::table::Item;
+use super::transaction::Transaction;
+use crate::model::commit::Commit;
+use crate::model::entry::{Key, Retention};
+use crate::model::name::Name;
+use crate::model::snapshot::{Liveness, Record, Scope, Snapshot};
+use crate::model::token::Token;
+use crate::store::interface::{Decide, Lease, Log, Reach, Store, Upkeep, Wakeup};
+use crate::store::logs;
+use crate::sys::clock::{Instant, earliest};
+use crate::sys::poll;
+
+/// How often to look at a hold that no `mutex` process attends.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct FileStore {
+    location: Location,
+    token: Token,
+    site: Option<Site>,
+    fifo: Option<fifo::Reader>,
+    own: BTreeMap<Name, Key>,
+    /// Entries of other names that the last commit came across. If one is dead, its bucket is swept.
+    sample: Vec<Item>,
+    overgrown: Vec<Log>,
+}
+
+/// What to sleep on, to learn that an entry has ended with nobody there to say so.
+struct Watch {
+    fifo: Option<Writer>,
+    at: Option<Instant>,
+}
+
+fn buckets_of(names: &[Name]) -> BTreeSet<BucketId> {
+    names.iter().map(BucketId::of).collect()
+}
+
+impl FileStore {
+    pub fn new(location: Location, token: Token) -> Self {
+        let (own, sample, overgrown) = Default::default();
+        Self { location, token, site: None, fifo: None, own, sample, overgrown }
+    }
+
+    /// Reading creates nothing, and sees a missing store as empty.
+    fn open(&mut self, access: Access) -> Result<()> {
+        if self.site.as_ref().is_none_or(|site| site.directory.is_none()) {
+            self.site = Some(self.blame(Site::open(&self.location, access))?);
+        }
+        Ok(())
+    }
+
+    fn site(&self) -> &Site {
+        self.site.as_ref().expect("the store has been opened")
+    }
+
+    fn blame<T>(&self, result: Result<T>) -> Result<T> {
+        result.with_context(|| format!("cannot use the store {}", self.location.path))
+    }
+
+    fn begin(&self, buckets: BTreeSet<BucketId>, access: Access) -> Result<Transaction<'_>> {
+        self.blame(Transaction::begin(self.site(), self.token, buckets, access))
+    }
+
+    fn list_bucket(&self, id: BucketId, waiters: usize) -> Result<Snapshot> {
+        self.blame(self.begin([id].into(), Access::Read)?.list(id, waiters))
+    }
+
+    fn note_own_entries(&mut self, commit: &Commit) {
+        for write in &commit.writes {
+            match (&write.before, &write.after) {
+                (_, Some(after)) if after.token == self.token => _ = self.own.insert(write.name.clone(), after.key()),
+                (Some(before), None) if before.token == self.token => _ = self.own.remove(&write.name),
+                _ => {}
+            }
+        }
+    }
+
+    fn watch(&self, name: &Name, record: &Record) -> Result<Watch> {
+        let retention_ends = match record.retention() {
+            Retention::Until(end) if record.is_retained => Some(Instant::after(end.since(Now::read().since_boot))),
+            _ => None,
+        };
+        if record.liveness == Liveness::Gone {
+            return Ok(Watch { fifo: None, at: retention_ends });
+        }
+        let open = |file: String| Writer::open(self.site().directory()?, &file);
+        let fifo = match open(fifo::file_name(record.token))? {
+            None => open(fifo::format1_file_name(record.token, name))?,
+            found => found,
+        };
+        let recheck = match (record.liveness, &fifo) {
+            (Liveness::Attended, Some(_)) => None,
+            // It has ended since it was read.
+            (Liveness::Attended, None) => Some(Instant::now()),
+            _ => Some(Instant::after(POLL_INTERVAL)),
+        };
+        Ok(Watch { fifo, at: earliest([retention_ends, recheck]) })
+    }
+
+    /// The buckets in which the sample has a dead entry.
+    fn neglected_buckets(&mut self) -> BTreeSet<BucketId> {
+        let sample = std::mem::take(&mut self.sample);
+        let directory = self.site.as_ref().and_then(|site| site.directory.as_ref());
+        let bucket_if_dead = |item: &Item| {
+            let reader = Reader { directory, token: self.token, now: Now::read() };
+            let mut found = Found::decode(item, reader.now).ok()?;
+            reader.probe(&mut found).ok()?;
+            found.to_record().is_over(reader.now.since_boot).then(|| BucketId::of(&found.stored.name))
+        };
+        sample.iter().filter_map(bucket_if_dead).collect()
+    }
+}
+
+impl Store for FileStore {
+    fn read(&mut self, names: &[Name], scope: Scope) -> Result<Snapshot> {
+        self.open(Access::Read)?;
+        let mut transaction = self.begin(buckets_of(names), Access::Read)?;
+        let snapshot = self.blame(transaction.read(names, scope, &self.own))?;
+        let damage = if let Scope::Front(_) = scope { self.blame(transaction.damage())? } else { None };
+        Ok(Snapshot { damage, ..snapshot })
+    }
+
+    fn list(&mut self, waiters: usize) -> Result<Snapshot> {
+        self.open(Access::Read)?;
+        let parts = BucketId::all().map(|id| self.list_bucket(id, waiters)).collect::<Result<Vec<_>>>()?;
+        let merge = |mut earlier: Snapshot, later: Snapshot| {
+            earlier.locks.extend(later.locks);
+            Snapshot { locks: earlier.locks, damage: earlier.damage.or(later.damage), ..later }
+        };
+        let all = parts.into_iter().reduce(merge).expect("there are buckets");
+        Ok(Snapshot { damage: all.damage.or_else(|| self.site().held_elsewhere(&[])), ..all })
+    }
+
+    fn transact(&mut self, names: &[Name], scope: Scope, decide: Decide) -> Result<()> {
+        self.open(Access::Write)?;
+        let mut transaction = self.begin(buckets_of(names), Access::Write)?;
+        // The decision's own error is not the store's, and is passed on as it is.
+        let commit = decide(&self.blame(transaction.read(names, scope, &self.own))?)?;
+        if commit.is_empty() {
+            return Ok(());
+        }
+        let sample = transaction.sample_of_others();
+        self.blame(transaction.commit(&commit))?.send(self.site().directory()?);
+        self.sample = sample;
+        self.note_own_entries(&commit);
+        for (log, item) in logs::items(&commit.history) {
+            // History that cannot be written fails nothing.
+            let _ = self.append(log, item);
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self, watched: &[(Name, Record)], fds: &[BorrowedFd], until: Option<Instant>) -> Result<Wakeup> {
+        let watches = watched.iter().map(|(name, record)| self.watch(name, record));
+        let watches = self.blame(watches.collect::<Result<Vec<_>>>())?;
+        let due = earliest(watches.iter().map(|watch| watch.at));
+        let others = watches.iter().filter_map(|watch| watch.fifo.as_ref().map(AsFd::as_fd));
+        let all: Vec<_> = fds.iter().copied().chain(self.fifo.as_ref().map(AsFd::as_fd)).chain(others).collect();
+        let ready = poll::wait(&all, earliest([due, until]))?;
+        if !ready[fds.len()..].contains(&true) && !due.is_some_and(Instant::has_passed) {
+            return Ok(Wakeup::Unchanged);
+        }
+        self.fifo.iter().for_each(fifo::Reader::drain);
+        Ok(Wakeup::Changed)
+    }
+
+    fn reach(&self) -> Reach {
+        Reach::OneHost
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        self.open(Access::Write)?;
+        self.fifo = Some(self.blame(fifo::Reader::create(self.site().directory()?, self.token))?);
+        Ok(())
+    }
+
+    fn proof_of_life(&self) -> Option<BorrowedFd<'_>> {
+        self.fifo.as_ref().map(fifo::Reader::for_job)
+    }
+
+    fn take_over(&mut self, own: Vec<(Name, Key)>, _: Option<Lease>) {
+        self.own = own.into_iter().collect();
+    }
+
+    fn own(&self) -> Vec<(Name, Key)> {
+        self.own.clone().into_iter().collect()
+    }
+
+    fn close(&mut self) {
+        let Some(site) = &self.site else { return };
+        std::mem::take(&mut self.own).keys().for_each(|name| site.unmark(name));
+        if let Some((_, directory)) = self.fifo.take().zip(site.directory.as_ref()) {
+            let _ = directory.remove(&fifo::file_name(self.token));
+        }
+    }
+
+    fn read_log(&mut self, log: Log) -> Result<Vec<Vec<u8>>> {
+        let memory = Memory(&self.location);
+        if let Log::Periods(_) = log {
+            self.blame(memory.check_writable(Topic::Log(log)))?;
+        }
+        self.blame(memory.read(Topic::Log(log)))
+    }
+
+    fn append(&mut self, log: Log, item: Vec<u8>) -> Result<()> {
+        if self.blame(Memory(&self.location).append(Topic::Log(log), &item))? == Growth::Overgrown {
+            self.overgrown.push(log);
+        }
+        Ok(())
+    }
+
+    fn compact(&mut self, log: Log, summarize: &dyn Fn(Vec<Vec<u8>>) -> Result<Vec<u8>>) -> Result<()> {
+        self.blame(Memory(&self.location).replace(Topic::Log(log), summarize))
+    }
+
+    fn take_upkeep(&mut self) -> Upkeep {
+        let mut neglected = Vec::new();
+        for id in self.neglected_buckets() {
+            let Ok(Snapshot { locks, now, .. }) = self.list_bucket(id, 1) else { continue };
+            let has_dead = |records: &[Record]| records.iter().any(|record| record.is_over(now));
+            neglected.extend(locks.into_iter().filter(|lock| has_dead(&lock.records)).map(|lock| lock.name));
+        }
+        if let Some(directory) = self.site.as_ref().and_then(|site| site.directory.as_ref())
+            && self.token.bits() % 256 == 1
+        {
+            fifo::remove_abandoned(directory, &self.location.path);
+        }
+        Upkeep { neglected, overgrown: std::mem::take(&mut self.overgrown) }
+    }
+}

@@ -1,0 +1,9 @@
+//! What only Linux offers. A port to another system provides these same modules.
+
+pub mod boot;
+pub mod file_system;
+pub mod marks;
+pub mod proc;
+pub mod process;
+pub mod role;
+pub mod signal_queue;

@@ -1,0 +1,164 @@
+//! What /proc shows of processes. Under `hidepid` it shows nothing of other users'.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::RawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use procfs::FromRead;
+use procfs::process::{FDPermissions, FDTarget, Process, Stat, StatFlags};
+
+use super::boot;
+use super::role::Role;
+use crate::exit::Exit;
+
+#[derive(Clone, Debug)]
+pub struct Info {
+    pub pid: i32,
+    pub parent: i32,
+    pub group: i32,
+    pub session: i32,
+    /// The foreground group of its terminal, if it has one.
+    pub foreground_group: Option<i32>,
+    /// At most 15 bytes of the program's name.
+    pub name: String,
+    pub activity: Activity,
+    /// Since boot, to a hundredth of a second.
+    pub started: Duration,
+    pub has_execed: bool,
+    ignored_signals: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activity {
+    Running,
+    Sleeping,
+    Stopped,
+    /// It has not been reaped yet. The status is 0 to those who may not see it.
+    Ended(Exit),
+}
+
+impl Info {
+    pub fn ignores(&self, signal: i32) -> bool {
+        self.ignored_signals & 1 << (signal - 1) != 0
+    }
+
+    pub fn is_mutex(&self) -> bool {
+        self.name == "mutex" || Role::ALL.iter().any(|role| role.name().to_bytes() == self.name.as_bytes())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.activity, Activity::Ended(_))
+    }
+}
+
+fn stat(pid: i32) -> Option<Stat> {
+    Stat::from_read(File::open(format!("/proc/{pid}/stat")).ok()?).ok()
+}
+
+pub fn info(pid: i32) -> Option<Info> {
+    let stat = stat(pid)?;
+    Some(Info {
+        pid,
+        parent: stat.ppid,
+        group: stat.pgrp,
+        session: stat.session,
+        foreground_group: (stat.tty_nr != 0).then_some(stat.tpgid),
+        activity: match stat.state {
+            // A process whose first thread has exited looks like a zombie.
+            'Z' | 'X' if stat.num_threads <= 1 => Activity::Ended(Exit::from_wait_status(stat.exit_code.unwrap_or(0))),
+            'R' | 'D' => Activity::Running,
+            'T' => Activity::Stopped,
+            _ => Activity::Sleeping,
+        },
+        started: boot::machine_time(Duration::from_millis(stat.starttime * 1000 / procfs::ticks_per_second())),
+        has_execed: stat.flags & StatFlags::PF_FORKNOEXEC.bits() == 0,
+        ignored_signals: stat.sigignore,
+        name: stat.comm,
+    })
+}
+
+/// That process, its parent, and so on up.
+pub fn lineage(mut pid: i32) -> impl Iterator<Item = Info> {
+    std::iter::from_fn(move || info(pid).inspect(|process| pid = process.parent))
+}
+
+fn numbered(directory: &str) -> io::Result<Vec<i32>> {
+    Ok(fs::read_dir(directory)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+}
+
+fn all_pids() -> Vec<i32> {
+    numbered("/proc").unwrap_or_default()
+}
+
+/// Oldest first, with those that /proc hides.
+pub fn children(pid: i32) -> Vec<i32> {
+    let of_thread = |thread| fs::read_to_string(format!("/proc/{pid}/task/{thread}/children"));
+    let lists: Vec<_> = numbered(&format!("/proc/{pid}/task")).unwrap_or_default().into_iter().flat_map(of_thread).collect();
+    if lists.is_empty() {
+        // The process is hidden, or the kernel was built without these lists.
+        return all_pids().into_iter().filter(|&child| stat(child).is_some_and(|stat| stat.ppid == pid)).collect();
+    }
+    lists.iter().flat_map(|list| list.split_whitespace()).filter_map(|child| child.parse().ok()).collect()
+}
+
+pub fn is_single_threaded() -> bool {
+    // The directory has a link for each thread. An emulator's own threads are there too, but not in the count that it reports.
+    fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3)
+        || stat(std::process::id().cast_signed()).is_some_and(|own| own.num_threads <= 1)
+}
+
+pub fn command_line(pid: i32) -> Vec<String> {
+    let bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
+}
+
+pub fn working_directory(pid: i32) -> PathBuf {
+    format!("/proc/{pid}/cwd").into()
+}
+
+pub fn own_descriptors() -> io::Result<Vec<RawFd>> {
+    numbered("/proc/self/fd")
+}
+
+/// A name for what a process has as its stdin, such as `/dev/null` or `pipe:[1234]`.
+pub fn stdin(pid: i32) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/fd/0")).ok()
+}
+
+/// Opens what a process has as its stderr, unless that is a socket.
+pub fn open_stderr(pid: i32) -> io::Result<File> {
+    File::options().append(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(format!("/proc/{pid}/fd/2"))
+}
+
+pub struct PipeEnd {
+    pub pipe: u64,
+    pub fd: RawFd,
+    pub writes: bool,
+}
+
+/// `None` if the process is another user's.
+pub fn pipe_ends(pid: i32) -> Option<Vec<PipeEnd>> {
+    let open = Process::new(pid).ok()?.fd().ok()?.flatten();
+    let ends = open.filter_map(|file| match file.target {
+        FDTarget::Pipe(pipe) => Some(PipeEnd { pipe, fd: file.fd, writes: file.mode().contains(FDPermissions::WRITE) }),
+        _ => None,
+    });
+    Some(ends.collect())
+}
+
+/// Some process that has this file open.
+pub fn user_of(file: &Metadata, except: impl Fn(&Info) -> bool) -> Option<Info> {
+    let has_it = |pid: &i32| {
+        let mut open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        open.any(|fd| fs::metadata(fd.path()).is_ok_and(|it| (it.dev(), it.ino()) == (file.dev(), file.ino())))
+    };
+    all_pids().into_iter().filter(has_it).filter_map(info).find(|process| !except(process))
+}
+
+/// A directory that every process of this PID namespace can open, for marks about its processes.
+pub fn open_process_table() -> io::Result<File> {
+    File::open("/proc")
+}
