@@ -117,6 +117,11 @@ impl Claim {
         queue::blockers(self.terms.mode.limit(), ahead.filter(|record| !ignore(record)), |record| record.limit())
     }
 
+    /// Whether the entries that `pick` picks keep it out of this lock all by themselves.
+    pub fn is_blocked_by(&self, lock: &Lock, now: Stamp, pick: impl Fn(&Record) -> bool) -> bool {
+        self.blockers(lock, now, |record| !pick(record)).is_some()
+    }
+
     /// Whether it could go if the entries that `ignore` picks were gone.
     pub fn could_go_without(&self, snapshot: &Snapshot, ignore: impl Fn(&Record) -> bool) -> bool {
         let admitting = snapshot.locks.iter().filter(|lock| self.blockers(lock, snapshot.now, &ignore).is_none());

@@ -63,12 +63,15 @@ pub enum Outcome {
     Killed(#[n(0)] i32),
     #[n(2)]
     Stopped(#[n(0)] Ending),
-    /// By `unlock`, or by the end of the owner.
+    /// By `unlock`.
     #[n(3)]
     Released,
     /// The end of a pause.
     #[n(4)]
     Resumed(#[n(0)] User),
+    /// A `lock` that was never unlocked.
+    #[n(5)]
+    OwnerEnded,
 }
 
 /// What kind of call a hold came from, where that is not a plain `run`.

@@ -22,11 +22,14 @@ pub const ANSWER_LIMIT: Duration = Duration::from_secs(1);
 /// The waiters that one commit calls.
 pub const CALLED_AT_ONCE: Scope = Scope::Front(32);
 
-/// The waiters ahead of the caller that have room to go, and have not gone.
-pub fn idle<'a>(claim: &'a Claim, lock: &'a Lock, now: Stamp) -> Vec<&'a Record> {
-    if lock.coverage == Coverage::Partial {
-        return Vec::new();
-    }
+/// The first waiter ahead of the caller, if it has room to go and has not gone.
+///
+/// A caller that is far back does not see the front. If nobody holds the lock, it suspects the first waiter that it does see.
+pub fn first_idle<'a>(claim: &'a Claim, lock: &'a Lock, now: Stamp) -> Option<&'a Record> {
+    idle(claim, lock, now).first().copied().filter(|_| lock.coverage == Coverage::Complete || lock.occupants(now).is_empty())
+}
+
+fn idle<'a>(claim: &'a Claim, lock: &'a Lock, now: Stamp) -> Vec<&'a Record> {
     let mut ahead = Ahead::of(lock.occupants(now).iter().map(|holder| holder.limit()));
     let mut rivals: Vec<_> = claim.rivals(lock, now).collect();
     rivals.reverse();
@@ -73,14 +76,14 @@ pub enum Lookout {
     Far(Name, Box<Record>),
     /// It is near the front. When one of these holders ends, somebody ahead of it should go.
     Near(Name, Vec<Record>),
-    /// This waiter should be going now.
-    Idle(Name, Box<Record>),
+    /// A waiter ahead of it should be going now.
+    Idle,
 }
 
 pub fn lookout(claim: &Claim, lock: &Lock, now: Stamp) -> Lookout {
     let name = lock.name.clone();
-    if let Some(&waiter) = idle(claim, lock, now).first() {
-        return Lookout::Idle(name, Box::new(waiter.clone()));
+    if first_idle(claim, lock, now).is_some() {
+        return Lookout::Idle;
     }
     let rivals: Vec<_> = claim.rivals(lock, now).take(NEAR).collect();
     match rivals.last() {

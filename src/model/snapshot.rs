@@ -44,6 +44,19 @@ pub struct Snapshot {
     pub damage: Option<String>,
 }
 
+impl Snapshot {
+    pub fn lock(&self, name: &Name) -> Option<&Lock> {
+        self.locks.iter().find(|lock| lock.name == *name)
+    }
+
+    /// With its clocks and none of its locks.
+    #[must_use]
+    pub fn times_only(&self) -> Self {
+        let Self { now, wall_clock, next_ticket, settling, .. } = *self;
+        Self { locks: Vec::new(), now, wall_clock, next_ticket, settling, damage: None }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Lock {
     pub name: Name,

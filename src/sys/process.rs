@@ -63,6 +63,11 @@ pub fn reap_any() -> Reaped {
     wait(-1, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)
 }
 
+/// Never waits.
+pub fn check_child(pid: i32) -> Reaped {
+    wait(pid, libc::WNOHANG | libc::WUNTRACED)
+}
+
 /// Waits for a child to end. `None` if it has been reaped already.
 pub fn reap(pid: i32) -> Option<Exit> {
     match wait(pid, 0) {

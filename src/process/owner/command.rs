@@ -1,12 +1,18 @@
 //! What a command line runs.
 
 use std::ffi::OsString;
-
-use procfs::process::Stat;
+use std::path::Path;
 
 use super::line;
+use crate::sys::os::proc::{self, Info};
 
 pub const SHELLS: [&str; 11] = ["ash", "bash", "dash", "fish", "hush", "ksh", "mksh", "rbash", "sh", "yash", "zsh"];
+/// They run one command and end with it. The manual lists them.
+pub const WRAPPERS: [&str; 25] = [
+    "chroot", "chrt", "doas", "env", "faketime", "flock", "ionice", "ltrace", "mutex", "nice", "nohup", "nsenter",
+    "runuser", "setlock", "setpriv", "setsid", "stdbuf", "strace", "su", "sudo", "taskset", "time", "timeout",
+    "unshare", "xargs",
+];
 const INTERPRETERS: [&str; 7] = ["lua", "node", "perl", "php", "python", "ruby", "tclsh"];
 const MAX_PROGRAM_CHARS: usize = 64;
 
@@ -26,13 +32,12 @@ impl Command {
         Self::from_words(arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect())
     }
 
-    pub fn of(process: &Stat) -> Self {
-        let bytes = std::fs::read(format!("/proc/{}/cmdline", process.pid)).unwrap_or_default();
-        let words: Vec<_> = String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect();
+    pub fn of(process: &Info) -> Self {
+        let words = proc::command_line(process.pid);
         // A program that rewrote its title may have put its arguments in the first word.
         match words.first().is_some_and(|first| !first.is_empty() && !first.contains(' ')) {
             true => Self::from_words(words),
-            false => Self(vec![process.comm.clone()]),
+            false => Self(vec![process.name.clone()]),
         }
     }
 
@@ -86,15 +91,27 @@ impl Command {
         None
     }
 
+    /// The file that it runs, as it was named.
+    pub fn script_file(&self) -> Option<&str> {
+        if let Some(Script::File(path)) = self.script() { Some(path) } else { None }
+    }
+
+    /// Whether this is a shell that takes its commands from a person. `stdin` is its standard input.
+    pub fn is_interactive_shell(&self, stdin: Option<&Path>) -> bool {
+        let mut options = self.0[1..].iter().take_while(|word| word.starts_with('-'));
+        let is_terminal = stdin.is_none_or(|path| ["/dev/pts/", "/dev/tty", "/dev/console"].iter().any(|it| path.to_string_lossy().starts_with(it)));
+        self.is_shell() && (options.any(|word| !word.starts_with("--") && word.contains('i')) || (self.script().is_none() && is_terminal))
+    }
+
     /// Whether this is an `sh -c` whose whole script is the call that made `child`.
     pub fn is_only_call_of(&self, child: &Self) -> bool {
         let Some(Script::Line(text)) = self.script() else { return false };
         // Many wrappers exec, and a variable could name anything.
         let is_call = |word: &str| {
             word.contains('$')
-                || [child.name(), "busybox"].iter().chain(&super::WRAPPERS).any(|name| *name == file_name(word))
+                || [child.name(), "busybox"].iter().chain(&WRAPPERS).any(|name| *name == file_name(word))
         };
-        line::only_command(text).is_some_and(|word| is_call(&word))
+        line::only_command(line::without_failure_branch(text)).is_some_and(|word| is_call(&word))
     }
 
     /// The command's or the script's file name. Never an argument, which could be a secret.

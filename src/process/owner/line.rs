@@ -3,6 +3,18 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
+/// `A` for `A || B`, where nothing runs after `A` has succeeded: `B` is one command, or one group in braces.
+pub fn without_failure_branch(line: &str) -> &str {
+    let is_last = |branch: &str| {
+        let branch = branch.trim().trim_end_matches(';').trim_end();
+        let group = branch.strip_prefix('{').and_then(|it| it.strip_suffix('}'));
+        let group = group.or_else(|| branch.strip_prefix('(').and_then(|it| it.strip_suffix(')')));
+        group.is_some_and(|inside| !inside.contains(['{', '}', '(', ')'])) || only_command(branch).is_some()
+    };
+    let mut splits = line.match_indices("||").map(|(at, _)| (&line[..at], &line[at + 2..]));
+    splits.find(|(call, branch)| only_command(call).is_some() && is_last(branch)).map_or(line, |(call, _)| call)
+}
+
 /// The command word, if the line runs that one command and nothing else.
 pub fn only_command(line: &str) -> Option<String> {
     let mut rest = line.chars().peekable();
@@ -70,6 +82,16 @@ fn substitute(rest: &mut Peekable<Chars>, word: &mut String, close: char) -> Opt
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_branch_that_runs_only_on_failure_is_left_out() {
+        for line in ["mutex lock a || exit", "mutex lock a || exit 1;", "mutex lock a || { echo busy; exit 1; }"] {
+            assert_eq!(without_failure_branch(line), "mutex lock a ", "{line}");
+        }
+        for line in ["mutex lock a || exit; job", "mutex lock a || exit && job", "mutex lock 'a || b'", "a || { b; }; { c; }"] {
+            assert_eq!(without_failure_branch(line), line);
+        }
+    }
 
     #[test]
     fn one_simple_command_is_told_from_a_script() {

@@ -5,50 +5,33 @@
 
 use std::time::Duration;
 
-use procfs::process::{FDPermissions, FDTarget, Process, Stat, StatFlags};
-
 use crate::sys::clock::Instant;
-use crate::sys::process;
+use crate::sys::os::proc::{self, Activity, Info, PipeEnd};
 
 /// How long a parent gets to finish setting up its pipes.
 const SETTLE: Duration = Duration::from_secs(1);
 
-struct End {
-    pipe: u64,
-    fd: i32,
-    writes: bool,
-}
-
-fn ends(pid: i32) -> Option<Vec<End>> {
-    let open = Process::new(pid).ok()?.fd().ok()?.flatten();
-    let ends = open.filter_map(|file| match file.target {
-        FDTarget::Pipe(pipe) => Some(End { pipe, fd: file.fd, writes: file.mode().contains(FDPermissions::WRITE) }),
-        _ => None,
-    });
-    Some(ends.collect())
-}
-
 /// A shell starts `&` commands in a group of their own, or else with SIGINT ignored.
-fn is_background(shell: &Stat) -> bool {
-    let ignores_interrupt = |process: &Stat| process.sigignore & 1 << (libc::SIGINT - 1) != 0;
-    process::stat(shell.ppid)
-        .is_some_and(|parent| parent.pgrp != shell.pgrp || (ignores_interrupt(shell) && !ignores_interrupt(&parent)))
+fn is_background(shell: &Info) -> bool {
+    proc::info(shell.parent).is_some_and(|parent| {
+        parent.group != shell.group || (shell.ignores(libc::SIGINT) && !parent.ignores(libc::SIGINT))
+    })
 }
 
-pub fn is_subshell(shell: &Stat) -> bool {
-    if shell.flags & StatFlags::PF_FORKNOEXEC.bits() == 0 {
+pub fn is_subshell(shell: &Info) -> bool {
+    if shell.has_execed {
         return false;
     }
     // After `sudo -u` the descriptors are hidden. In doubt, a lock had better last too long.
-    let Some(own) = ends(shell.pid) else { return !is_background(shell) };
+    let Some(own) = proc::pipe_ends(shell.pid) else { return !is_background(shell) };
     // With stdin closed, any new pipe lands on descriptor 0.
-    let stdin = Process::new(shell.pid).and_then(|shell| shell.fd_from_fd(0)).map(|stdin| stdin.target);
-    let had_stdin = |pipe| stdin.as_ref().is_ok_and(|stdin| *stdin != FDTarget::Pipe(pipe));
+    let has_stdin = proc::stdin(shell.pid).is_some();
+    let had_stdin = |pipe| has_stdin && !own.iter().any(|end| end.fd == 0 && end.pipe == pipe);
     let began = Instant::now();
     loop {
-        let is_busy = process::stat(shell.ppid).is_some_and(|parent| "RD".contains(parent.state));
-        let parents = ends(shell.ppid).unwrap_or_default();
-        let is_read = |written: &&End| parents.iter().any(|end| end.pipe == written.pipe && !end.writes);
+        let is_busy = proc::info(shell.parent).is_some_and(|parent| parent.activity == Activity::Running);
+        let parents = proc::pipe_ends(shell.parent).unwrap_or_default();
+        let is_read = |written: &&PipeEnd| parents.iter().any(|end| end.pipe == written.pipe && !end.writes);
         let mut pipes = own.iter().filter(|end| end.writes).filter(is_read).map(|end| end.pipe).peekable();
         // While a shell builds a pipeline, it too has the reading end for a moment.
         if pipes.peek().is_some() && is_busy && began.elapsed() < SETTLE {
@@ -56,10 +39,10 @@ pub fn is_subshell(shell: &Stat) -> bool {
             continue;
         }
         return pipes.any(|pipe| {
-            let reads = |pid| ends(pid).unwrap_or_default().iter().any(|end| end.pipe == pipe && !end.writes);
+            let reads = |pid| proc::pipe_ends(pid).unwrap_or_default().iter().any(|end| end.pipe == pipe && !end.writes);
             let feeds_pipeline =
                 parents.iter().any(|end| end.pipe == pipe && (end.writes || (end.fd == 0 && had_stdin(pipe))))
-                    || process::children(shell.ppid).into_iter().any(|sibling| sibling != shell.pid && reads(sibling));
+                    || proc::children(shell.parent).into_iter().any(|sibling| sibling != shell.pid && reads(sibling));
             !feeds_pipeline
         });
     }

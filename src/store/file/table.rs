@@ -209,6 +209,13 @@ impl Table {
     }
 }
 
+/// A job's process that was forked meanwhile has the file open too, and would keep it locked.
+impl Drop for Table {
+    fn drop(&mut self) {
+        self.file.iter().for_each(crate::sys::flock::unlock);
+    }
+}
+
 /// The contents of as many pages as the items need. The first are filled, since queues grow at the end.
 fn split(items: &[Item]) -> Vec<Vec<u8>> {
     let mut contents = vec![Vec::new()];

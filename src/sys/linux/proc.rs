@@ -46,7 +46,11 @@ impl Info {
     }
 
     pub fn is_mutex(&self) -> bool {
-        self.name == "mutex" || Role::ALL.iter().any(|role| role.name().to_bytes() == self.name.as_bytes())
+        self.name == "mutex" || Role::ALL.into_iter().any(|role| self.has_role(role))
+    }
+
+    pub fn has_role(&self, role: Role) -> bool {
+        role.name().to_bytes() == self.name.as_bytes()
     }
 
     pub fn has_ended(&self) -> bool {

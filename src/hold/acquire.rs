@@ -1,0 +1,327 @@
+//! Getting a turn: look at the locks, and go, wait or give up. The decisions are `model::acquire`'s.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use super::entries::{self, Entries};
+use super::event::{Event, emit};
+use super::flocks::Taken;
+use super::inspect::is_leaving;
+use super::link::{Link, ToFront};
+use super::nesting::Nesting;
+use super::outcome::{Cause, Refusal, WaitDisplay};
+use super::request::{Request, Wait};
+use super::retry::{Deadline, Retry, retry_until};
+use super::waiting::{Blockage, Claimant, Waiting};
+use crate::model::acquire::{self, Claim, Granted, Obstacle, Verdict};
+use crate::model::commit::Commit;
+use crate::model::entry::{Entry, Key, Kind};
+use crate::model::history;
+use crate::model::lease::Milestone;
+use crate::model::name::Name;
+use crate::model::queue::Ticket;
+use crate::model::release::{self, Departure};
+use crate::model::snapshot::{Liveness, Scope, Snapshot};
+use crate::store::{Renewal, Restart};
+use crate::sys::clock::{Instant, backoff};
+
+/// How long even a caller with no `--wait` gives a holder that is on its way out.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub enum Acquired {
+    Granted(Granted),
+    Refused(Refusal),
+}
+
+/// What the supervisor brings to its wait.
+pub struct Bid<'a> {
+    pub request: &'a Request,
+    /// The caller's entry as a waiter.
+    pub entry: Entry,
+    pub began: Instant,
+    pub ticket: Option<Ticket>,
+    pub display: &'a mut dyn WaitDisplay,
+}
+
+/// Unless it is granted, the caller has left its queues when this returns.
+pub fn acquire(entries: &mut Entries, link: &Link, bid: Bid, claimant: &mut dyn Claimant) -> Result<Acquired> {
+    let Bid { request, entry, began, ticket, display } = bid;
+    let terms = request.terms.clone();
+    let entry = Entry {
+        mode: terms.mode,
+        priority: terms.priority,
+        replace: terms.replace,
+        any: terms.any,
+        ticket: ticket.unwrap_or(Ticket::MAX),
+        ..entry
+    };
+    let authority = entries::own_authority(&*entries.store);
+    let claim = Claim { terms, entry, authority, has_joined: false, passes: Default::default() };
+    let waiting = Waiting::new(entries, link, claimant, claim, Deadline::of(request.wait, began));
+    let mut acquirer = Acquirer { waiting, request, nesting: Nested::Unknown, lingering_since: None };
+    let acquired = acquirer.run(display);
+    let may_outlast_call = acquirer.waiting.claim.entry.kind == Kind::Detached || request.terms.min_hold.is_some();
+
+    if let Ok(Acquired::Granted(granted)) = &acquired {
+        entries.names.clone_from(&granted.names);
+        display.finish(&granted.names, began.elapsed());
+        emit(Event::Holding(&granted.names, entries.token));
+        return acquired;
+    }
+    display.finish(&[], began.elapsed());
+    let is_locked_out = matches!(acquired, Ok(Acquired::Refused(ref it)) if !matches!(it, Refusal::Conflict(..) | Refusal::OwnerEnded));
+    let events: Vec<_> = entries.names.iter().filter(|_| is_locked_out).cloned().map(history::Event::LockedOut).collect();
+    let may_be_granted = entries.store.own().iter().any(|(_, key)| matches!(key, Key::Holder(..)));
+    match (entries.leave(&Departure::Unused, &events), acquired) {
+        (Err(_), Err(error)) if may_outlast_call && may_be_granted => {
+            Err(anyhow!("{error:#}; in case the lock was granted, run mutex unlock --force --token {} later", entries.token))
+        }
+        (left, acquired) => {
+            left.inspect(|()| entries::keep_up(&mut *entries.store)).ok();
+            acquired
+        }
+    }
+}
+
+/// What came of one look.
+enum Look {
+    Done(Acquired),
+    Blocked(Box<Blockage>),
+    QueueFull(Name),
+    ReadMore,
+    /// It has changed the queue, so what it read is out of date.
+    Again,
+}
+
+/// Whether the caller runs inside other holds.
+enum Nested {
+    Unknown,
+    No,
+    Yes(Nesting),
+}
+
+struct Acquirer<'a> {
+    waiting: Waiting<'a>,
+    request: &'a Request,
+    nesting: Nested,
+    lingering_since: Option<Instant>,
+}
+
+impl Acquirer<'_> {
+    fn run(&mut self, display: &mut dyn WaitDisplay) -> Result<Acquired> {
+        let mut scope = None;
+        loop {
+            let had_joined = self.waiting.claim.has_joined;
+            let blockage = match self.look_through_outages(scope.take())? {
+                Look::Done(Acquired::Granted(_)) if self.is_lease_stale() => continue,
+                Look::Done(acquired) => return Ok(acquired),
+                Look::QueueFull(name) => return Ok(Acquired::Refused(Refusal::QueueFull(self.waiting.standing(&name, Cause::Queue)))),
+                Look::ReadMore => {
+                    scope = Some(Scope::ALL);
+                    continue;
+                }
+                Look::Again => None,
+                Look::Blocked(blockage) => Some(blockage),
+            };
+            let nesting = match &blockage {
+                Some(blockage) if blockage.cause == Cause::Queue => self.consider_nesting()?,
+                _ => Step::Proceed,
+            };
+            if self.waiting.claim.has_joined && !had_joined && !matches!(nesting, Step::Refuse(_)) {
+                self.announce_place(blockage.as_deref());
+            }
+            let step = match (nesting, blockage) {
+                (Step::Proceed, Some(blockage)) => self.wait_or_give_up(&blockage, display)?,
+                (step, _) => step,
+            };
+            if let Step::Refuse(refusal) = step {
+                return Ok(Acquired::Refused(refusal));
+            }
+        }
+    }
+
+    /// A grant that was slow in coming may have lapsed on the way.
+    fn is_lease_stale(&self) -> bool {
+        let lease = self.waiting.entries.store.lease().filter(|_| self.waiting.claim.entry.kind != Kind::Detached);
+        lease.is_some_and(|lease| lease.at(Milestone::Stale).has_passed())
+    }
+
+    fn look_through_outages(&mut self, scope: Option<Scope>) -> Result<Look> {
+        let mut retry = Retry::new();
+        loop {
+            self.waiting.link.check()?;
+            if self.waiting.claimant.owner().is_some_and(|owner| owner.has_ended()) {
+                return Ok(Look::Done(Acquired::Refused(Refusal::OwnerEnded)));
+            }
+            match self.look(scope) {
+                Err(error) => self.waiting.link.sleep(retry.pause_after(error, self.waiting.deadline)?)?,
+                look => return look,
+            }
+        }
+    }
+
+    /// One transaction.
+    fn look(&mut self, scope: Option<Scope>) -> Result<Look> {
+        let renewal = self.waiting.renew_if_due()?;
+        let Waiting { entries, link, claimant, claim, deadline, .. } = &mut self.waiting;
+        let Entries { store, names, .. } = &mut **entries;
+        let mut turn = Turn {
+            flocks: &mut entries.flocks,
+            claimant: &mut **claimant,
+            proof_of_life: store.proof_of_life().map(|fd| fd.try_clone_to_owned()).transpose()?,
+            may_wait: !deadline.has_passed(),
+            is_suspended: claim.has_joined && link.is_front_suspended(),
+        };
+        // The claim as it was last offered. If the reply is lost, the store may have it so.
+        let mut offered = None;
+        let look = store.change(names, scope.unwrap_or_else(|| claim.scope()), |snapshot, commit| {
+            let mut claim = claim.clone();
+            acquire::take_ticket(&mut claim, snapshot);
+            let look = turn.decide(&mut claim, snapshot, commit)?;
+            offered = (claim.has_joined || matches!(look, Look::Done(_))).then_some(claim);
+            Ok(look)
+        });
+        if let Some(offered) = offered {
+            *claim = Claim { has_joined: claim.has_joined || look.is_ok(), ..offered };
+        }
+        match look? {
+            look @ Look::Done(Acquired::Granted(_)) if claim.entry.kind == Kind::Detached => Ok(look),
+            _ if renewal == Renewal::Over => Err(displaced()),
+            look => Ok(look),
+        }
+    }
+
+    fn announce_place(&mut self, blockage: Option<&Blockage>) {
+        let Waiting { entries, link, claimant, claim, .. } = &mut self.waiting;
+        link.callers.step_aside();
+        link.channel.offer(&ToFront::Queued(claim.entry.ticket));
+        // With no `--wait` this is no place to count on, so even a background caller stays to hear the outcome.
+        if self.request.wait != Wait::No {
+            claimant.queued();
+        }
+        if let (Nested::Yes(nesting), Some(Blockage { snapshot, .. })) = (&self.nesting, blockage)
+            && let Some(lock) = snapshot.locks.iter().find(|lock| nesting.own_script_holds(claim, lock, snapshot.now))
+        {
+            emit(Event::WaitingForOwnScript(&lock.name));
+        }
+        emit(Event::Queued(&entries.names));
+    }
+
+    /// For a caller that holds other locks, finds whom it may pass, and whether its wait could ever end.
+    fn consider_nesting(&mut self) -> Result<Step> {
+        let Waiting { entries, link, claimant, claim, deadline, .. } = &mut self.waiting;
+        if let Nested::Unknown = self.nesting {
+            let nesting = Some(Nesting::of(link.front)).filter(|it| claimant.is_awaited() && it.may_hold_a_lock());
+            self.nesting = nesting.map_or(Nested::No, Nested::Yes);
+        }
+        let Nested::Yes(nesting) = &self.nesting else { return Ok(Step::Proceed) };
+        let all = retry_until(*deadline, |pause| link.sleep(pause), || entries.store.list(usize::MAX))?;
+        let before = claim.clone();
+        nesting.place_within(claim, &all);
+        // The others must see which holds this wait delays.
+        if claim.passes != before.passes || (claim.has_joined && claim.entry.within != before.entry.within) {
+            return Ok(Step::LookAgain);
+        }
+        if claim.entry.within.is_empty() {
+            self.nesting = Nested::No;
+            return Ok(Step::Proceed);
+        }
+        Ok(nesting.deadlock(claim, &entries.names, &all).map_or(Step::Proceed, Step::Refuse))
+    }
+
+    fn wait_or_give_up(&mut self, blockage: &Blockage, display: &mut dyn WaitDisplay) -> Result<Step> {
+        if self.waiting.pass_sleepers(blockage)? {
+            return Ok(Step::LookAgain);
+        }
+        if blockage.may_wait {
+            self.waiting.sleep(blockage, display)?;
+            return Ok(Step::LookAgain);
+        }
+        let (claim, Blockage { snapshot, obstacle, cause, .. }) = (&self.waiting.claim, blockage);
+        // A supervisor takes a moment to follow its owner, and to drop a path's flock.
+        let is_clearing = match cause {
+            Cause::Flock => snapshot.lock(&obstacle.name).is_some_and(|it| it.records.iter().any(|it| it.grant().is_some())),
+            _ => claim.could_go_without(snapshot, |record| !record.is_retained && is_leaving(record)),
+        };
+        let since = *self.lingering_since.get_or_insert_with(Instant::now);
+        if is_clearing && since.elapsed() < LINGER {
+            self.waiting.link.sleep(backoff(since, Duration::from_millis(50)))?;
+            return Ok(Step::LookAgain);
+        }
+        let is_own = |nesting: &Nesting| snapshot.lock(&obstacle.name).is_some_and(|it| nesting.own_script_holds(claim, it, snapshot.now));
+        let refusal = match &self.nesting {
+            Nested::Yes(nesting) if is_own(nesting) => Refusal::LockedOutByOwnScript,
+            _ => Refusal::LockedOut,
+        };
+        Ok(Step::Refuse(refusal(self.waiting.standing(&obstacle.name, *cause))))
+    }
+}
+
+enum Step {
+    Proceed,
+    LookAgain,
+    Refuse(Refusal),
+}
+
+fn displaced() -> anyhow::Error {
+    Restart("the store keeps losing this call's place in the queue; check its health").into()
+}
+
+/// What one look needs besides the snapshot.
+struct Turn<'a> {
+    flocks: &'a mut super::flocks::Flocks,
+    claimant: &'a mut dyn Claimant,
+    proof_of_life: Option<std::os::fd::OwnedFd>,
+    may_wait: bool,
+    /// A suspended caller neither goes nor answers, but keeps its place.
+    is_suspended: bool,
+}
+
+impl Turn<'_> {
+    fn decide(&mut self, claim: &mut Claim, snapshot: &Snapshot, commit: &mut Commit) -> Result<Look> {
+        release::clear_dead(snapshot, commit);
+        let first = snapshot.locks[0].name.clone();
+        let unwatched = |name| Obstacle { name, blockers: Vec::new() };
+        let (obstacle, cause) = match acquire::assess(claim, snapshot) {
+            Verdict::Holding(granted) => return Ok(Look::Done(Acquired::Granted(granted))),
+            Verdict::Conflict(read) => return Ok(Look::Done(Acquired::Refused(Refusal::Conflict(first, read)))),
+            Verdict::Withdrawn(why) => return Ok(Look::Done(Acquired::Refused(Refusal::Withdrawn(why)))),
+            Verdict::Displaced => return Err(displaced()),
+            Verdict::ReadMore => return Ok(Look::ReadMore),
+            Verdict::Settling(_) => (unwatched(first), Cause::Settling),
+            Verdict::Admitted(_) if self.is_suspended => (unwatched(first), Cause::Queue),
+            Verdict::Admitted(names) => match self.flocks.take(names, claim.needed(snapshot.locks.len()))? {
+                Taken::Busy(name) => (unwatched(name), Cause::Flock),
+                Taken::Names(names) => {
+                    let fds = self.proof_of_life.iter().map(std::os::fd::AsFd::as_fd).chain(self.flocks.descriptors());
+                    let process = self.claimant.holder_process(&fds.collect::<Vec<_>>())?;
+                    acquire::replace_earlier(claim, snapshot, commit);
+                    return Ok(Look::Done(Acquired::Granted(acquire::grant(claim, snapshot, names, process, commit))));
+                }
+            },
+            Verdict::Blocked(obstacle) => {
+                let has_vanished = claim.could_go_without(snapshot, |it| matches!(it.liveness, Liveness::Vanished(_)) && !it.is_retained);
+                (obstacle, if has_vanished { Cause::Settling } else { Cause::Queue })
+            }
+        };
+        if cause != Cause::Flock {
+            self.flocks.keep_only(&[]);
+        }
+        // Every caller waits out a server that is settling, but until then nobody can tell how long a queue is.
+        let may_wait = self.may_wait || cause == Cause::Settling;
+        let may_join = may_wait && (cause != Cause::Settling || claim.terms.max_queue.is_none());
+        if may_join && !self.is_suspended {
+            if let Some(full) = acquire::full_queue(claim, snapshot) {
+                return Ok(Look::QueueFull(full.clone()));
+            }
+            let has_replaced = acquire::replace_earlier(claim, snapshot, commit);
+            acquire::wait(claim, snapshot, commit);
+            claim.has_joined = true;
+            if has_replaced {
+                return Ok(Look::Again);
+            }
+        }
+        Ok(Look::Blocked(Box::new(Blockage { obstacle, cause, may_wait, snapshot: snapshot.clone() })))
+    }
+}

@@ -1,0 +1,129 @@
+//! One call's entries in a store, from before it joins until it has left.
+
+use anyhow::Result;
+use nix::unistd::geteuid;
+
+use super::event::{Event, emit};
+use super::flocks::Flocks;
+use super::retry::retry;
+use crate::model::entry::{Authority, Entry, Kind, State, User, Who};
+use crate::model::history::{self, Outcome};
+use crate::model::lease::Milestone;
+use crate::model::name::Name;
+use crate::model::queue::{Mode, Ticket};
+use crate::model::release::{self, Departure};
+use crate::model::snapshot::Scope;
+use crate::model::stamp::Stamp;
+use crate::model::token::Token;
+use crate::store::address::Address;
+use crate::store::{self, Reach, Store, logs};
+use crate::sys::{clock, user};
+
+/// The front makes this, and each process that it forks has a copy that keeps the entries alive.
+pub struct Entries {
+    pub token: Token,
+    /// The names that it has, or may have, entries for.
+    pub names: Vec<Name>,
+    pub store: Box<dyn Store>,
+    pub flocks: Flocks,
+}
+
+pub fn new_token() -> Result<Token> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("cannot get random bytes for a token: {error}"))?;
+    Ok(Token::from_random(bytes))
+}
+
+/// The caller, as others will see it.
+pub fn own_user(store: &dyn Store) -> User {
+    let uid = geteuid().as_raw();
+    User { uid, name: (store.reach() != Reach::OneHost).then(|| user::name(uid)), host: user::host() }
+}
+
+pub fn own_authority(store: &dyn Store) -> Authority {
+    let user = geteuid();
+    if user.is_root() || store.reach() != Reach::OneHost { Authority::Anyones } else { Authority::OwnUser(user.as_raw()) }
+}
+
+/// An exclusive waiter with no ticket yet.
+pub fn plain_entry(token: Token, kind: Kind, who: Who) -> Entry {
+    Entry {
+        token,
+        state: State::Waiting,
+        kind,
+        mode: Mode::Exclusive,
+        priority: 0,
+        ticket: Ticket::MAX,
+        since: Stamp::default(),
+        process: None,
+        who,
+        replace: None,
+        any: None,
+        within: Vec::new(),
+    }
+}
+
+impl Entries {
+    /// Each try has a token of its own, so that no late request of an earlier one can touch it.
+    pub fn prepare(address: &Address, names: &[Name], mode: Mode) -> Result<Self> {
+        let token = new_token()?;
+        let flocks = Flocks::open(names, mode)?;
+        let mut store = store::open(address, token)?;
+        store.prepare()?;
+        Ok(Self { token, names: names.to_vec(), store, flocks })
+    }
+
+    /// Takes the entries out, and adds these events to history. Even if it fails, nothing keeps them alive any more.
+    pub fn leave(&mut self, departure: &Departure, events: &[history::Event]) -> Result<()> {
+        // The next in line must find the files unlocked.
+        self.flocks.keep_only(&[]);
+        let is_lost = self.store.lease().is_some_and(|lease| lease.at(Milestone::Stop).has_passed());
+        let left = match self.store.own().is_empty() {
+            true => Ok(_ = logs::record(&mut *self.store, events)),
+            false if is_lost => self.remove(departure, events),
+            false => retry(|| self.remove(departure, events)),
+        };
+        self.store.close();
+        left
+    }
+
+    fn remove(&mut self, departure: &Departure, events: &[history::Event]) -> Result<()> {
+        // The steps under a hold that ends badly must be told.
+        let scope = if let Departure::Finished(Outcome::Stopped(_)) = departure { Scope::HOLDERS } else { Scope::Own };
+        self.store.change(&self.names, scope, |snapshot, commit| {
+            release::leave(self.token, snapshot, departure, commit);
+            commit.history.extend_from_slice(events);
+            Ok(())
+        })
+    }
+
+    /// Ends a hold whose work is over.
+    pub fn release(&mut self, outcome: Outcome) {
+        let is_lost = outcome == Outcome::Stopped(crate::model::entry::Ending::Lost);
+        match self.leave(&Departure::Finished(outcome), &[]) {
+            Ok(()) => {
+                emit(Event::Released(&self.names));
+                keep_up(&mut *self.store);
+            }
+            Err(_) if is_lost => {}
+            Err(error) => emit(Event::NotReleased(&self.names, &error)),
+        }
+    }
+}
+
+/// Does the store's housework, so that nothing piles up. What fails is left for a later call.
+pub fn keep_up(store: &mut dyn Store) {
+    let upkeep = store.take_upkeep();
+    let _ = clear_dead(store, &upkeep.neglected);
+    for log in upkeep.overgrown.into_iter().chain(store.take_upkeep().overgrown) {
+        let _ = logs::compact(store, log, Stamp::at(clock::wall_clock()));
+    }
+}
+
+/// Removes the dead entries of these names, which also brings their history up to date.
+pub fn clear_dead(store: &mut dyn Store, names: &[Name]) -> Result<()> {
+    const NAMES_AT_ONCE: usize = 16;
+    names.chunks(NAMES_AT_ONCE).try_for_each(|names| {
+        store.change(names, Scope::Front(1), |snapshot, commit| Ok(release::clear_dead(snapshot, commit)))
+    })
+}

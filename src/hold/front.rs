@@ -1,0 +1,218 @@
+//! The process that the caller started. It forks the supervisor, and then only listens.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::entries::Entries;
+use super::event::{Event, emit};
+use super::link::{Abandoned, Handover, Link, ToFront, ToSupervisor};
+use super::outcome::Conclusion;
+use super::retry::Deadline;
+use crate::exit::Exit;
+use crate::model::queue::Ticket;
+use crate::model::release::{self, Departure};
+use crate::model::signals::Receiver;
+use crate::model::snapshot::Scope;
+use crate::process::group::CallersGroup;
+use crate::process::job::{Job, JobState};
+use crate::process::signals::FrontSignals;
+use crate::store::Restart;
+use crate::sys::channel::{self, Channel, Received};
+use crate::sys::clock::{Instant, earliest};
+use crate::sys::os::role::{self, Role};
+use crate::sys::os::{proc, process::namespace};
+use crate::sys::process::{self, ChildEvent, Fork, Reaped, own_pid};
+use crate::sys::process_id::ProcessId;
+use crate::sys::signal::Effect;
+use crate::sys::{poll, signal};
+
+/// How long a waiter that is told to end gives its supervisor to leave the queue first.
+const LEAVING_TIME: Duration = Duration::from_secs(1);
+/// How often a call starts over even after its `--wait`, or after its supervisor was killed.
+const RESTARTS: u32 = 3;
+
+/// Words a conclusion, and gives the exit status for it.
+pub type Conclude<'a> = &'a dyn Fn(Result<Conclusion>) -> Exit;
+
+/// What differs between `run` and `lock`.
+pub trait Call {
+    fn deadline(&self) -> Deadline;
+
+    fn prepare(&self) -> Result<Entries>;
+
+    /// The whole life of the supervisor. `ticket` is that of an earlier try, whose place it keeps.
+    fn supervise(&mut self, entries: &mut Entries, link: &Link, ticket: Option<Ticket>) -> Result<Conclusion>;
+
+    /// Carries on in the front, with a job whose supervisor has died.
+    fn take_over(&mut self, entries: &mut Entries, signals: &mut FrontSignals, job: Job, handover: Handover) -> Result<Conclusion>;
+}
+
+/// Returns in the front alone.
+pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
+    namespace()?;
+    let mut signals = FrontSignals::new()?;
+    let (front, callers) = (own_pid(), CallersGroup::current());
+    // If the supervisor dies, the job and its orphans come here.
+    role::adopt_orphans();
+    let mut ticket = None;
+    for tries in 0.. {
+        let is_last = tries >= RESTARTS && call.deadline().has_passed();
+        std::thread::sleep(Duration::from_millis(u64::from(tries.saturating_sub(1).min(10)) * 10));
+        let mut entries = match call.prepare() {
+            Err(error) if error.is::<Restart>() && !is_last => continue,
+            prepared => prepared?,
+        };
+        let (channel, theirs) = channel::pair()?;
+        let Fork::Parent(supervisor) = process::fork().inspect_err(|_| entries.store.close())? else {
+            drop(channel);
+            let link = Link { channel: theirs, front, callers, signals: signals.queue };
+            role::rename(Role::Supervisor);
+            role::adopt_orphans();
+            link.finish(&match call.supervise(&mut entries, &link, ticket) {
+                Err(error) if error.is::<Abandoned>() => process::exit(Exit::UNAVAILABLE),
+                Err(error) if error.is::<Restart>() && !is_last => {
+                    emit(Event::StartingOver(&error));
+                    ToFront::StartOver
+                }
+                concluded => ToFront::Exit(conclude(concluded)),
+            });
+            process::exit(Exit::SUCCESS)
+        };
+        drop(theirs);
+        let mut front = Front { supervisor, channel, signals: &mut signals, ticket: &mut ticket, job: None, dying: None };
+        match front.listen()? {
+            End::Exit(exit) => {
+                front.signals.dismiss_witness();
+                return Ok(exit);
+            }
+            End::StartOver => {}
+            End::SupervisorDied => {
+                emit(Event::SupervisorDied);
+                if let Some(Started { id, state, handover }) = front.job.take() {
+                    let job = Job::adopt(id, state, callers, strangers(id, front.signals));
+                    return Ok(conclude(call.take_over(&mut entries, front.signals, job, handover)));
+                }
+                withdraw(&mut entries);
+                if tries >= RESTARTS {
+                    bail!("its supervisor process keeps being killed; is the host out of memory?");
+                }
+            }
+        }
+    }
+    unreachable!("the tries do not run out")
+}
+
+/// The front's children that are no part of the job: the witness, and those of a shell that exec'd `mutex`.
+fn strangers(job: ProcessId, signals: &FrontSignals) -> Vec<i32> {
+    // Start times are known to a hundredth of a second.
+    let is_older = |pid: &i32| proc::info(*pid).is_some_and(|it| it.started + Duration::from_millis(20) < job.seen);
+    proc::children(own_pid()).into_iter().filter(|&pid| pid != job.pid).filter(is_older).chain(signals.witness()).collect()
+}
+
+/// Takes out whatever entries a supervisor made that died before the work began.
+fn withdraw(entries: &mut Entries) {
+    let Entries { token, names, store, flocks } = entries;
+    flocks.keep_only(&[]);
+    let _ = store.change(names, Scope::ALL, |snapshot, commit| Ok(release::leave(*token, snapshot, &Departure::Unused, commit)));
+    store.close();
+}
+
+struct Front<'a> {
+    supervisor: i32,
+    channel: Channel<ToSupervisor, ToFront>,
+    signals: &'a mut FrontSignals,
+    ticket: &'a mut Option<Ticket>,
+    job: Option<Started>,
+    /// The signal that has ended the wait, and until when the supervisor may take to leave.
+    dying: Option<(i32, Instant)>,
+}
+
+struct Started {
+    id: ProcessId,
+    state: JobState,
+    handover: Handover,
+}
+
+enum End {
+    Exit(Exit),
+    StartOver,
+    SupervisorDied,
+}
+
+impl Front<'_> {
+    fn listen(&mut self) -> Result<End> {
+        let mut is_open = true;
+        loop {
+            let (mut fds, due) = self.signals.wakers();
+            fds.extend(is_open.then(|| self.channel.as_fd()));
+            poll::wait(&fds, earliest([due, self.dying.map(|(_, until)| until)]))?;
+
+            let state = process::check_child(self.supervisor);
+            let has_died = matches!(state, Reaped::Child(_, ChildEvent::Ended(_)) | Reaped::NoChildren);
+            let end = loop {
+                match self.channel.receive() {
+                    Received::Message(message) => match self.read(message) {
+                        None => {}
+                        end => break end,
+                    },
+                    received => {
+                        is_open = matches!(received, Received::Nothing);
+                        break has_died.then_some(End::SupervisorDied);
+                    }
+                }
+            };
+            match (self.dying, end) {
+                (Some((number, until)), end) if end.is_some() || until.has_passed() => return Ok(End::Exit(Exit::Signal(number))),
+                (_, Some(end)) => return Ok(end),
+                _ => {}
+            }
+            if let Reaped::Child(_, ChildEvent::Stopped) = state {
+                // Nothing would keep its time limits.
+                signal::send(self.supervisor, libc::SIGCONT);
+            }
+            self.report_signals();
+        }
+    }
+
+    fn read(&mut self, message: ToFront) -> Option<End> {
+        match message {
+            ToFront::Queued(ticket) => *self.ticket = Some(ticket),
+            ToFront::Started(id, handover) => {
+                self.signals.job_started(id.pid);
+                self.job = Some(Started { id, state: JobState::Running, handover });
+            }
+            ToFront::Handover(handover) => self.job.as_mut()?.handover = handover,
+            ToFront::JobStopped => self.signals.job_stopped(),
+            ToFront::JobContinued => self.signals.job_continued(),
+            ToFront::JobEnded(exit) => {
+                self.signals.job_ended();
+                self.job.as_mut()?.state = JobState::Ended(exit);
+            }
+            ToFront::Return(exit) => return Some(End::Exit(exit)),
+            ToFront::StartOver => return Some(self.after_supervisor(End::StartOver)),
+            ToFront::Exit(exit) => return Some(self.after_supervisor(End::Exit(exit))),
+        }
+        None
+    }
+
+    /// Leaves no zombie behind, for hosts whose first process reaps none.
+    fn after_supervisor(&mut self, end: End) -> End {
+        self.signals.dismiss_witness();
+        process::reap(self.supervisor);
+        end
+    }
+
+    /// Until the job has started, a signal acts on `mutex` as on any program.
+    fn report_signals(&mut self) {
+        for (receiver, number) in self.signals.take() {
+            if self.job.is_none() && receiver == Receiver::Front && signal::effect_of(number) == Effect::Terminate {
+                self.dying.get_or_insert((number, Instant::after(LEAVING_TIME)));
+                self.channel.hang_up();
+            }
+            self.channel.offer(&ToSupervisor(receiver, number));
+        }
+        self.signals.follow_job_into_suspension();
+    }
+}

@@ -1,0 +1,248 @@
+//! A job as the work of a hold: passing signals on, and deciding when its tree is over.
+//!
+//! | The job                                  | What it left running                         |
+//! |------------------------------------------|----------------------------------------------|
+//! | exits 0                                  | is left alone, and keeps nothing             |
+//! | fails                                    | is left alone, and keeps the lock            |
+//! | dies of a signal, or was told to stop    | gets TERM and then KILL, before the lock goes |
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use super::event::{Event, emit};
+use super::link::{Handover, Link, ToFront, ToSupervisor};
+use super::request::OnLost;
+use super::supervise::{Progress, Work};
+use crate::exit::Exit;
+use crate::model::entry::Ending;
+use crate::model::history::Outcome;
+use crate::model::name::Name;
+use crate::model::signals::{self, JobGroup, Receiver, Relay};
+use crate::process::job::{Children, Job, JobState};
+use crate::process::owner;
+use crate::process::signals::FrontSignals;
+use crate::process::tree::Termination;
+use crate::sys::channel::Received;
+use crate::sys::clock::{Instant, earliest};
+use crate::sys::{process, signal};
+
+/// How long `mutex` waits for the leftovers of a failed job before it returns without them.
+const LEFTOVER_WAIT: Duration = Duration::from_secs(1);
+
+/// Where signals come from.
+pub enum Front<'a> {
+    /// The front is another process, as it is until the supervisor dies.
+    Linked(&'a Link),
+    /// It has exited, or been killed.
+    Gone(&'a Link),
+    /// This process is the front.
+    Here(&'a mut FrontSignals),
+}
+
+enum Phase {
+    Running,
+    /// The job has ended and left processes. A signal that explains it may still be on its way, until then.
+    Ended(Instant),
+    /// With when the job ended.
+    Leftovers(Instant),
+    Stopping(Termination),
+}
+
+pub struct JobWork<'a> {
+    pub job: Job,
+    front: Front<'a>,
+    /// Empty once nothing is held.
+    names: Vec<Name>,
+    grace: Duration,
+    on_lost: OnLost,
+    phase: Phase,
+    relay: Relay,
+    /// Whether TERM or INT has been sent to `mutex`.
+    is_told_to_stop: bool,
+    /// Who besides the front has had a TERM, which says which of the job's processes have.
+    term_receivers: Vec<Receiver>,
+    pub has_run_unlocked: bool,
+}
+
+impl<'a> JobWork<'a> {
+    pub fn new(job: Job, front: Front<'a>, names: Vec<Name>, grace: Duration, on_lost: OnLost) -> Self {
+        let (relay, term_receivers) = Default::default();
+        let phase = Phase::Running;
+        Self { job, front, names, grace, on_lost, phase, relay, is_told_to_stop: false, term_receivers, has_run_unlocked: false }
+    }
+
+    fn receive_signals(&mut self) {
+        let mut reports = Vec::new();
+        match &mut self.front {
+            Front::Here(signals) => reports = signals.take(),
+            &mut (Front::Linked(link) | Front::Gone(link)) => {
+                reports.extend(std::iter::from_fn(|| link.signals.next()).map(|it| (Receiver::Supervisor, it.number)));
+                while let Front::Linked(_) = self.front {
+                    match link.channel.receive() {
+                        Received::Message(ToSupervisor(receiver, number)) => reports.push((receiver, number)),
+                        Received::Nothing => break,
+                        // Only KILL ends the front unasked, and its sender meant the job.
+                        Received::Closed => {
+                            self.front = Front::Gone(link);
+                            self.stop_tree(&[]);
+                        }
+                    }
+                }
+            }
+        }
+        for (receiver, number) in reports.into_iter().filter(|&(_, number)| number != libc::SIGCHLD) {
+            self.relay.report(receiver, number, Instant::now().since_boot());
+            match (receiver, number) {
+                (Receiver::Front, libc::SIGTERM | libc::SIGINT) => self.is_told_to_stop |= !signal::is_ignored(number),
+                (Receiver::Witness | Receiver::Supervisor, libc::SIGTERM) => self.term_receivers.push(receiver),
+                _ => {}
+            }
+        }
+    }
+
+    fn pass_signals_on(&mut self) {
+        if self.relay.next_due().is_some() {
+            let missed = self.relay.take_due(Instant::now().since_boot(), self.job.callers().of_job(self.job.id.pid));
+            missed.into_iter().for_each(|number| self.job.signal(number));
+        }
+    }
+
+    fn reap(&mut self) -> Children {
+        let before = self.job.state;
+        let children = self.job.reap();
+        match (&mut self.front, self.job.state) {
+            (_, state) if state == before => {}
+            (Front::Linked(link), JobState::Stopped) => link.channel.offer(&ToFront::JobStopped),
+            (Front::Linked(link), JobState::Running) => link.channel.offer(&ToFront::JobContinued),
+            (Front::Linked(link), JobState::Ended(exit)) => link.channel.offer(&ToFront::JobEnded(exit)),
+            (Front::Here(signals), JobState::Stopped) => signals.job_stopped(),
+            (Front::Here(signals), _) => signals.job_continued(),
+            (Front::Gone(_), _) => {}
+        }
+        children
+    }
+
+    /// `term_receivers` says who has had a TERM already.
+    fn stop_tree(&mut self, term_receivers: &[Receiver]) {
+        if !matches!(self.phase, Phase::Stopping(_)) {
+            let callers = self.job.callers();
+            let had_term = |pid| {
+                term_receivers.contains(&Receiver::Supervisor)
+                    || (term_receivers.contains(&Receiver::Witness) && callers.of_job(pid) == JobGroup::Callers)
+            };
+            self.phase = Phase::Stopping(Termination::begin(self.job.roots(), self.grace, had_term));
+        }
+    }
+
+    /// For a job that has ended, and may have left processes behind.
+    fn follow_leftovers(&mut self, exit: Exit) -> Progress {
+        let over = Progress::Over(outcome_of(exit));
+        match self.phase {
+            Phase::Running if self.job.roots().is_empty() => return over,
+            Phase::Running => self.phase = Phase::Ended(Instant::after(signals::WINDOW)),
+            Phase::Ended(until) if !until.has_passed() => {}
+            Phase::Stopping(_) => {}
+            _ if self.is_told_to_stop || matches!(exit, Exit::Signal(_)) => {
+                self.stop_tree(&self.term_receivers.clone());
+                return self.advance();
+            }
+            _ if exit == Exit::SUCCESS || self.names.is_empty() => return over,
+            Phase::Ended(ended) | Phase::Leftovers(ended) => {
+                self.phase = Phase::Leftovers(ended);
+                let Some(leftover) = self.job.leftover() else { return over };
+                if let (Front::Linked(link), true) = (&self.front, ended.elapsed() >= LEFTOVER_WAIT) {
+                    emit(Event::LeftRunning(&self.names, &owner::program_of(leftover.pid), leftover.pid));
+                    let _ = process::let_go_of_caller();
+                    link.finish(&ToFront::Return(exit));
+                    self.front = Front::Gone(link);
+                }
+                return Progress::Leftover(leftover);
+            }
+        }
+        Progress::Running
+    }
+}
+
+fn outcome_of(exit: Exit) -> Outcome {
+    match exit {
+        Exit::Code(code) => Outcome::Exited(code),
+        Exit::Signal(number) => Outcome::Killed(number),
+    }
+}
+
+impl Work for JobWork<'_> {
+    fn advance(&mut self) -> Progress {
+        self.receive_signals();
+        let children = self.reap();
+        self.pass_signals_on();
+        if let Phase::Stopping(termination) = &mut self.phase {
+            let survivor = termination.advance(|| self.job.roots());
+            self.reap();
+            return match (survivor, self.job.exit()) {
+                (None, Some(exit)) => Progress::Over(outcome_of(exit)),
+                (Some(survivor), Some(_)) => Progress::Leftover(survivor),
+                (_, None) => Progress::Running,
+            };
+        }
+        match (self.job.exit(), &mut self.front) {
+            (Some(exit), _) if children == Children::None => Progress::Over(outcome_of(exit)),
+            (Some(exit), _) => self.follow_leftovers(exit),
+            (None, Front::Here(signals)) => {
+                signals.follow_job_into_suspension();
+                Progress::Running
+            }
+            (None, _) => Progress::Running,
+        }
+    }
+
+    fn wakers(&self) -> (Vec<BorrowedFd<'_>>, Option<Instant>) {
+        let (mut fds, front_due) = match &self.front {
+            Front::Linked(link) => (vec![link.signals.as_fd(), link.as_fd()], None),
+            Front::Gone(link) => (vec![link.signals.as_fd()], None),
+            Front::Here(signals) => signals.wakers(),
+        };
+        let phase_due = match &self.phase {
+            Phase::Running => None,
+            Phase::Ended(until) => Some(*until),
+            // A leftover may yet turn into a daemon, and nothing announces that.
+            Phase::Leftovers(ended) if ended.elapsed() < LEFTOVER_WAIT => Some(Instant::after(signals::WINDOW)),
+            Phase::Leftovers(_) => Some(Instant::after(LEFTOVER_WAIT)),
+            Phase::Stopping(termination) => {
+                let (fd, due) = termination.wakers();
+                fds.extend(fd);
+                due
+            }
+        };
+        (fds, earliest([front_due, phase_due, self.relay.next_due().map(Instant::from_boot)]))
+    }
+
+    fn stops_when_lost(&self) -> bool {
+        self.on_lost == OnLost::Stop
+    }
+
+    fn end(&mut self, _: &Ending) {
+        self.stop_tree(&[]);
+    }
+
+    fn lost(&mut self) {
+        if !std::mem::replace(&mut self.has_run_unlocked, true) {
+            emit(Event::RunningUnlocked(&self.names));
+        }
+    }
+
+    fn kill_by(&mut self, deadline: Instant) {
+        if let Phase::Stopping(termination) = &mut self.phase {
+            termination.deadline = Some(deadline);
+        }
+    }
+
+    fn released(&mut self) {
+        self.names.clear();
+    }
+
+    fn hand_over(&self, handover: &Handover) {
+        if let Front::Linked(link) = self.front {
+            link.channel.offer(&ToFront::Handover(handover.clone()));
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! What the front and the supervisor tell each other, and the supervisor's end of that.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use anyhow::Result;
+use minicbor::{Decode, Encode};
+
+use crate::exit::Exit;
+use crate::model::entry::Ttl;
+use crate::model::name::Name;
+use crate::model::queue::Ticket;
+use crate::model::signals::Receiver;
+use crate::process::group::CallersGroup;
+use crate::store::Lease;
+use crate::sys::channel::{Channel, Received};
+use crate::sys::clock::Instant;
+use crate::sys::os::proc::{self, Activity};
+use crate::sys::os::signal_queue::SignalQueue;
+use crate::sys::process_id::ProcessId;
+use crate::sys::{poll, signal};
+
+#[derive(Encode, Decode)]
+pub enum ToFront {
+    #[n(0)]
+    Queued(#[n(0)] Ticket),
+    /// From here on, signals are the job's.
+    #[n(1)]
+    Started(#[n(0)] ProcessId, #[n(1)] Handover),
+    #[n(2)]
+    Handover(#[n(0)] Handover),
+    #[n(3)]
+    JobStopped,
+    #[n(4)]
+    JobContinued,
+    #[n(5)]
+    JobEnded(#[n(0)] Exit),
+    /// The call must begin again, with a new token and a new supervisor.
+    #[n(6)]
+    StartOver,
+    /// Exit now. The supervisor stays, to hold for a script or for what a job left running.
+    #[n(7)]
+    Return(#[n(0)] Exit),
+    /// Exit once the supervisor has.
+    #[n(8)]
+    Exit(#[n(0)] Exit),
+}
+
+/// The front has only one thing to say: that this signal has reached it, or its witness.
+#[derive(Encode, Decode)]
+pub struct ToSupervisor(#[n(0)] pub Receiver, #[n(1)] pub i32);
+
+/// All that another process needs to carry on with a hold.
+#[derive(Clone, Default, Encode, Decode)]
+pub struct Handover {
+    /// The names that are held, each with its slot.
+    #[n(0)]
+    pub held: Vec<(Name, u32)>,
+    #[n(1)]
+    pub lease: Option<Lease>,
+    /// The `--ttl` as the store has it, to notice a `renew` by.
+    #[n(2)]
+    pub stored_ttl: Option<Ttl>,
+    /// When the `--ttl` ends on this host's clock, and its length.
+    #[n(3)]
+    pub expiry: Option<(Instant, Duration)>,
+}
+
+pub struct Link {
+    pub channel: Channel<ToFront, ToSupervisor>,
+    /// The front's pid.
+    pub front: i32,
+    pub callers: CallersGroup,
+    /// The supervisor's own signals.
+    pub signals: SignalQueue,
+}
+
+/// The front has died, or has been told to, before the work began.
+#[derive(Debug)]
+pub struct Abandoned;
+
+impl fmt::Display for Abandoned {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("the call was ended while it waited")
+    }
+}
+
+impl std::error::Error for Abandoned {}
+
+impl Link {
+    /// Fails with [`Abandoned`] if nobody wants the lock any more. Before the job starts, signals need no passing on.
+    pub fn check(&self) -> Result<()> {
+        loop {
+            match self.channel.receive() {
+                Received::Message(_) => {}
+                Received::Nothing => return Ok(()),
+                Received::Closed => return Err(Abandoned.into()),
+            }
+        }
+    }
+
+    /// Ends early if the call is abandoned.
+    pub fn sleep(&self, time: Duration) -> Result<()> {
+        poll::wait(&[self.as_fd()], Some(Instant::after(time)))?;
+        self.check()
+    }
+
+    /// As by Ctrl-Z. The front reports the CONT that ends it.
+    pub fn is_front_suspended(&self) -> bool {
+        proc::info(self.front).is_some_and(|front| front.activity == Activity::Stopped)
+    }
+
+    /// Sends the last message, which even a suspended front must act on.
+    pub fn finish(&self, message: &ToFront) {
+        if nix::unistd::getppid().as_raw() == self.front {
+            signal::send(self.front, libc::SIGCONT);
+        }
+        self.channel.send(message);
+    }
+}
+
+impl AsFd for Link {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}

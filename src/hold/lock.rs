@@ -1,0 +1,171 @@
+//! `mutex lock`, from start to end.
+//!
+//! Its front must exit for the script to go on. So the supervisor then forks a *standby*, which
+//! takes over if the supervisor is killed.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::acquire::{Acquired, Bid, acquire};
+use super::entries::{self, Entries};
+use super::front::{self, Call, Conclude};
+use super::link::{Handover, Link, ToFront};
+use super::outcome::{Conclusion, WaitDisplay};
+use super::request::{Ownership, Request};
+use super::retry::Deadline;
+use super::script_work::{LostLine, ScriptWork};
+use super::supervise::supervise;
+use super::waiting::Claimant;
+use crate::exit::Exit;
+use crate::model::entry::{Entry, Grant, Kind, Who};
+use crate::model::name::Name;
+use crate::model::queue::Ticket;
+use crate::model::release::Departure;
+use crate::model::token::Token;
+use crate::process::ancestors;
+use crate::process::job::Job;
+use crate::process::owner::{self, Owner};
+use crate::process::signals::FrontSignals;
+use crate::sys::channel::{self, Channel, Received};
+use crate::sys::clock::Instant;
+use crate::sys::os::process::{Handle, identify};
+use crate::sys::os::role::{self, Role};
+use crate::sys::process::{self, Fork};
+use crate::sys::process_id::ProcessId;
+use crate::sys::{poll, signal};
+
+/// What the caller of a `lock` is told.
+pub struct Receipt<'a> {
+    pub token: Token,
+    pub names: &'a [Name],
+    pub grant: Grant,
+    pub waited: Duration,
+}
+
+/// How a `lock` speaks.
+pub struct Voice<'a> {
+    pub display: &'a mut dyn WaitDisplay,
+    pub print_receipt: &'a dyn Fn(&Receipt) -> Result<()>,
+    pub lost_line: LostLine<'a>,
+}
+
+pub fn lock(request: &Request, ownership: Ownership, voice: Voice, conclude: Conclude) -> Result<Exit> {
+    let script = match ownership {
+        Ownership::Caller => Script { owner: Some(owner::find()?), kind: Kind::Lock },
+        Ownership::Pid(pid) => Script { owner: Some(owner::named(pid)?), kind: Kind::Lock },
+        Ownership::Detached => Script { owner: owner::find().ok(), kind: Kind::Detached },
+    };
+    front::run(&mut LockCall { request, script, voice, began: Instant::now() }, conclude)
+}
+
+struct Script {
+    /// For a detached hold this is only the caller, whose end ends the wait.
+    owner: Option<Owner>,
+    kind: Kind,
+}
+
+impl Script {
+    fn holder(&self) -> Option<&Owner> {
+        self.owner.as_ref().filter(|_| self.kind == Kind::Lock)
+    }
+}
+
+impl Claimant for Script {
+    fn holder_process(&mut self, _: &[BorrowedFd]) -> Result<Option<ProcessId>> {
+        Ok(self.holder().map(|owner| owner.handle.id))
+    }
+
+    fn owner(&self) -> Option<&Handle> {
+        self.owner.as_ref().map(|owner| &owner.handle)
+    }
+}
+
+struct LockCall<'a> {
+    request: &'a Request,
+    script: Script,
+    voice: Voice<'a>,
+    began: Instant,
+}
+
+impl Call for LockCall<'_> {
+    fn deadline(&self) -> Deadline {
+        Deadline::of(self.request.wait, self.began)
+    }
+
+    fn prepare(&self) -> Result<Entries> {
+        Entries::prepare(&self.request.address, &self.request.names, self.request.terms.mode)
+    }
+
+    fn supervise(&mut self, entries: &mut Entries, link: &Link, ticket: Option<Ticket>) -> Result<Conclusion> {
+        let program = self.script.owner.as_ref().map_or("mutex", |owner| &owner.program).to_owned();
+        let who = Who { program, user: entries::own_user(&*entries.store), note: self.request.note.clone() };
+        let process = Some(self.script.holder().map_or_else(|| identify(link.front), |owner| Ok(owner.handle.id))?);
+        let entry = Entry { process, ..entries::plain_entry(entries.token, self.script.kind, who) };
+        let bid = Bid { request: self.request, entry, began: self.began, ticket, display: self.voice.display };
+        let granted = match acquire(entries, link, bid, &mut self.script)? {
+            Acquired::Granted(granted) => granted,
+            Acquired::Refused(refusal) => return Ok(Conclusion::Refused(refusal)),
+        };
+        let receipt = Receipt { token: entries.token, names: &granted.names, grant: granted.grant, waited: self.began.elapsed() };
+        let announce = || {
+            link.check()?;
+            link.callers.leave(None)?;
+            (self.voice.print_receipt)(&receipt).context("gave the lock up again, since nobody could learn its token")
+        };
+        if let Err(error) = announce() {
+            entries.leave(&Departure::Unused, &[])?;
+            return Err(error);
+        }
+        let Some(owner) = self.script.holder() else {
+            entries.store.close();
+            entries::keep_up(&mut *entries.store);
+            return Ok(Conclusion::Finished(Exit::SUCCESS));
+        };
+        let _mark = ancestors::mark_as_holder(owner.handle.id.pid);
+        let _ = process::let_go_of_caller();
+        link.finish(&ToFront::Return(Exit::SUCCESS));
+        self.keep(entries, owner, Handover::new(entries, granted.grant.ttl, self.request.terms.ttl));
+        Ok(Conclusion::Finished(Exit::SUCCESS))
+    }
+
+    fn take_over(&mut self, _: &mut Entries, _: &mut FrontSignals, _: Job, _: Handover) -> Result<Conclusion> {
+        unreachable!("a lock starts no job")
+    }
+}
+
+impl LockCall<'_> {
+    /// Returns in the supervisor, and also in a standby that has had to take over.
+    fn keep(&self, entries: &mut Entries, owner: &Owner, mut hold: Handover) {
+        entries.store.disconnect();
+        let (standby, channel) = match channel::pair().map_err(Into::into).and_then(|ends| Ok((process::fork()?, ends))) {
+            Ok((Fork::Parent(pid), (ours, _))) => (Some(pid), Some(ours)),
+            Ok((Fork::Child, (ours, theirs))) => {
+                drop(ours);
+                hold = stand_by(&theirs, hold);
+                hold.apply_to(entries);
+                (None, None)
+            }
+            // One process is enough unless it is killed.
+            Err::<_, anyhow::Error>(_) => (None, None),
+        };
+        let mut work = ScriptWork::new(owner, entries.names.clone(), self.request.on_lost, self.voice.lost_line, channel);
+        let outcome = supervise(entries, Kind::Lock, hold, &mut work, Duration::ZERO);
+        standby.inspect(|&pid| signal::send(pid, libc::SIGKILL));
+        entries.release(outcome);
+        standby.and_then(process::reap);
+    }
+}
+
+/// Returns the last that was heard of the hold, once the supervisor has died.
+fn stand_by(supervisor: &Channel<(), Handover>, mut hold: Handover) -> Handover {
+    role::rename(Role::Standby);
+    loop {
+        match supervisor.receive() {
+            Received::Message(handover) => hold = handover,
+            Received::Nothing => _ = poll::wait(&[supervisor.as_fd()], None),
+            Received::Closed => return hold,
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The supervisor's second thread, which does all the talking to the store while the work runs.
+//! So a slow store delays neither a signal nor a `--ttl`.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::entries::Entries;
+use super::event::{Event, emit};
+use crate::model::entry::{Ending, Kind, State};
+use crate::model::lease::Milestone;
+use crate::model::name::Name;
+use crate::model::release::{self, News};
+use crate::model::snapshot::{Record, Scope};
+use crate::store::{Lease, Renewal, Wakeup};
+use crate::sys::clock::Instant;
+use crate::sys::poll;
+use crate::sys::process_id::ProcessId;
+
+/// What the others should see of the hold.
+#[derive(Clone, Default, PartialEq)]
+pub struct Showing {
+    pub stopping: Option<Ending>,
+    /// The process that keeps the lock now that the job or the owner has ended, with its program.
+    pub leftover: Option<(ProcessId, String)>,
+}
+
+pub enum Update {
+    Renewed(Lease),
+    News(News),
+    /// The server has let go of the hold.
+    Lost,
+}
+
+/// One end of a two-way queue between threads, with a descriptor to sleep on.
+pub struct Mailbox<Out, In> {
+    outgoing: Sender<Out>,
+    incoming: Receiver<In>,
+    bell: UnixStream,
+}
+
+pub fn mailboxes<A, B>() -> io::Result<(Mailbox<A, B>, Mailbox<B, A>)> {
+    let ((a_out, a_in), (b_out, b_in), (one, other)) = (mpsc::channel(), mpsc::channel(), UnixStream::pair()?);
+    one.set_nonblocking(true)?;
+    other.set_nonblocking(true)?;
+    Ok((Mailbox { outgoing: a_out, incoming: b_in, bell: one }, Mailbox { outgoing: b_out, incoming: a_in, bell: other }))
+}
+
+impl<Out, In> Mailbox<Out, In> {
+    pub fn send(&self, message: Out) {
+        let _ = self.outgoing.send(message);
+        let _ = (&self.bell).write(&[0]);
+    }
+
+    /// `None` once the other end has been dropped.
+    pub fn take(&self) -> Option<Vec<In>> {
+        let is_closed = matches!((&self.bell).read(&mut [0; 64]), Ok(0));
+        (!is_closed).then(|| self.incoming.try_iter().collect())
+    }
+}
+
+impl<Out, In> AsFd for Mailbox<Out, In> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}
+
+/// Runs until the supervisor drops its mailbox. `held` are the names that have not been released.
+pub fn run(entries: &mut Entries, held: Vec<Name>, kind: Kind, mailbox: &Mailbox<Update, Showing>) {
+    let mut renewer = Renewer { entries, held, kind, mailbox, showing: Showing::default(), watched: Vec::new(), is_unread: true };
+    while let Some(mut showings) = mailbox.take() {
+        if let Some(showing) = showings.pop() {
+            (renewer.showing, renewer.is_unread) = (showing, true);
+        }
+        let pause = match renewer.step() {
+            Ok(Continuation::GoOn) => continue,
+            Ok(Continuation::NothingLeft) => None,
+            Err(error) => {
+                emit(Event::Retrying(&error));
+                renewer.is_unread = true;
+                Some(Instant::after(renewer.entries.store.lease().map_or(Duration::from_secs(1), Lease::retry_interval)))
+            }
+        };
+        let _ = poll::wait(&[mailbox.as_fd()], pause);
+    }
+}
+
+struct Renewer<'a> {
+    entries: &'a mut Entries,
+    held: Vec<Name>,
+    kind: Kind,
+    mailbox: &'a Mailbox<Update, Showing>,
+    showing: Showing,
+    /// For a step, the hold that it runs under.
+    watched: Vec<(Name, Record)>,
+    is_unread: bool,
+}
+
+enum Continuation {
+    GoOn,
+    NothingLeft,
+}
+
+impl Renewer<'_> {
+    /// Renews, reads or sleeps, whichever is due.
+    fn step(&mut self) -> Result<Continuation> {
+        let store = &mut self.entries.store;
+        let due = store.lease().map(|lease| lease.at(Milestone::Renew));
+        if self.held.is_empty() {
+            return Ok(Continuation::NothingLeft);
+        } else if due.is_some_and(Instant::has_passed) {
+            match (store.renew()?, store.lease()) {
+                (Renewal::Extended, Some(lease)) => self.mailbox.send(Update::Renewed(lease)),
+                _ => self.lose(),
+            }
+        } else if self.is_unread {
+            self.read()?;
+        } else {
+            self.is_unread = store.wait(&self.watched, &[self.mailbox.as_fd()], due)? == Wakeup::Changed;
+        }
+        Ok(Continuation::GoOn)
+    }
+
+    fn lose(&mut self) {
+        self.held.clear();
+        self.mailbox.send(Update::Lost);
+    }
+
+    fn read(&mut self) -> Result<()> {
+        let Entries { token, store, flocks, .. } = &mut *self.entries;
+        let under = if let Kind::Step { under, .. } = self.kind { Some(under) } else { None };
+        let has_lease = store.lease().is_some();
+        // What was read holds even if the commit's reply is lost.
+        let mut news = None;
+        let has_written = store.change(&self.held, if under.is_some() { Scope::HOLDERS } else { Scope::Own }, |snapshot, commit| {
+            if under.is_some() {
+                // Nobody else may be there to notice that the hold has expired.
+                release::clear_dead(snapshot, commit);
+            }
+            let read = news.insert(release::read_news(*token, snapshot, commit));
+            if !read.released.is_empty() {
+                flocks.keep_only(&[read.held.as_slice(), &read.missing].concat());
+            }
+            let holds = snapshot.locks.iter().filter_map(|lock| Some((lock.name.clone(), lock.find(under?)?.clone())));
+            self.watched = holds.filter(|(_, hold)| hold.is_working()).collect();
+            for (lock, own) in snapshot.locks.iter().filter_map(|lock| Some((lock, lock.find(*token)?))) {
+                self.showing.write(&lock.name, own, commit);
+            }
+            Ok(!commit.is_empty())
+        });
+        if let Some(news) = news {
+            self.held.retain(|name| !news.released.contains(name));
+            // Locally the kernel keeps a hold whose entry is gone.
+            let is_lost = has_lease && !news.missing.is_empty();
+            self.mailbox.send(Update::News(news));
+            if is_lost {
+                self.lose();
+            }
+        }
+        self.is_unread = has_written?;
+        Ok(())
+    }
+}
+
+impl Showing {
+    fn write(&self, name: &Name, own: &Record, commit: &mut crate::model::commit::Commit) {
+        let state = match (&own.state, &self.stopping, &self.leftover) {
+            (State::Held(grant) | State::Leftovers(grant, _), Some(ending), _) => State::Stopping(*grant, ending.clone()),
+            (State::Held(grant) | State::Leftovers(grant, _), None, Some((_, program))) => State::Leftovers(*grant, program.clone()),
+            (state, ..) => state.clone(),
+        };
+        let mut entry = own.with_state(state);
+        entry.process = self.leftover.as_ref().map(|(process, _)| *process).or(entry.process);
+        if own.is_working() && entry != own.entry {
+            commit.replace(name, own, entry);
+        }
+    }
+}

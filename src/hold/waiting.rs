@@ -1,0 +1,232 @@
+//! Between two looks: sleeping on the few entries that matter, and passing waiters that are asleep.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::entries::Entries;
+use super::event::{Event, emit};
+use super::link::Link;
+use super::outcome::{Cause, Standing, WaitDisplay};
+use super::retry::Deadline;
+use crate::model::acquire::{Claim, Obstacle};
+use crate::model::lease::Milestone;
+use crate::model::name::Name;
+use crate::model::queue::Mode;
+use crate::model::sleepers::{self, ANSWER_LIMIT, CALLED_AT_ONCE, IDLE_LIMIT, Lookout};
+use crate::model::snapshot::{Coverage, Record, Scope, Snapshot};
+use crate::model::token::Token;
+use crate::store::{Outage, Renewal, Wakeup, logs};
+use crate::sys::clock::{Instant, backoff, earliest};
+use crate::sys::os::process::Handle;
+use crate::sys::poll;
+use crate::sys::process_id::ProcessId;
+
+/// A waiter looks this often even if nothing wakes it, in case a wake-up died with its sender.
+const BACKSTOP: Duration = Duration::from_secs(30);
+/// For waits that nothing would end in time: those of nested calls, and for one of several flocks.
+const RECHECK: Duration = Duration::from_secs(1);
+/// A hand-off that takes longer than this is worth a look at how long ago it began.
+const SLOW_HAND_OFF: Duration = Duration::from_millis(250);
+/// A waiter near the front prepares its job this long after a hand-off, so as not to compete with it.
+const PREPARATION_DELAY: Duration = Duration::from_millis(2);
+
+/// Whom a hold is for.
+pub trait Claimant {
+    /// The process for the holder's entry to name. A job inherits these descriptors.
+    fn holder_process(&mut self, inherited: &[BorrowedFd]) -> Result<Option<ProcessId>>;
+
+    /// A process whose end ends the wait.
+    fn owner(&self) -> Option<&Handle> {
+        None
+    }
+
+    /// Told when it has a place in the queue.
+    fn queued(&mut self) {}
+
+    /// Whether its caller waits for it.
+    fn is_awaited(&self) -> bool {
+        true
+    }
+}
+
+/// Why a look did not end in a grant.
+pub struct Blockage {
+    pub obstacle: Obstacle,
+    pub cause: Cause,
+    pub may_wait: bool,
+    pub snapshot: Snapshot,
+}
+
+pub struct Waiting<'a> {
+    pub entries: &'a mut Entries,
+    pub link: &'a Link,
+    pub claimant: &'a mut dyn Claimant,
+    pub claim: Claim,
+    pub deadline: Deadline,
+    /// The holders at the last look.
+    last_holders: Option<Vec<Token>>,
+    idle: Option<Idle>,
+    is_prepared: bool,
+}
+
+/// A waiter ahead that has room, and has not gone.
+struct Idle {
+    token: Token,
+    /// Since when, as far as is known.
+    since: Instant,
+    knowledge: Knowledge,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Knowledge {
+    /// It was idle when this caller first looked, and may have been for long.
+    FirstSight,
+    Dated,
+    /// It has answered a call, so something else keeps it, such as another lock.
+    Awake,
+}
+
+impl<'a> Waiting<'a> {
+    pub fn new(entries: &'a mut Entries, link: &'a Link, claimant: &'a mut dyn Claimant, claim: Claim, deadline: Deadline) -> Self {
+        Self { entries, link, claimant, claim, deadline, last_holders: None, idle: None, is_prepared: false }
+    }
+
+    pub fn renew_if_due(&mut self) -> Result<Renewal> {
+        match self.renewal_due() {
+            Some(due) if due.has_passed() => self.entries.store.renew(),
+            _ => Ok(Renewal::Extended),
+        }
+    }
+
+    fn renewal_due(&self) -> Option<Instant> {
+        self.entries.store.lease().filter(|_| self.claim.has_joined).map(|lease| lease.at(Milestone::Renew))
+    }
+
+    /// Only for a message, so a store that fails just now only makes it vaguer.
+    pub fn standing(&mut self, name: &Name, cause: Cause) -> Standing {
+        let snapshot = self.entries.store.read(std::slice::from_ref(name), Scope::Front(Standing::COUNTED_PLACES));
+        Standing { name: name.clone(), place: self.claim.place(), cause, snapshot: snapshot.ok().map(Box::new) }
+    }
+
+    /// Returns when the locks need another look.
+    pub fn sleep(&mut self, blockage: &Blockage, display: &mut dyn WaitDisplay) -> Result<()> {
+        let Blockage { obstacle, cause, snapshot, .. } = blockage;
+        let mut watched = obstacle.blockers.clone();
+        let (mut look_at, is_near) = self.keep_lookout(blockage, &mut watched);
+        let is_unsure = !self.claim.entry.within.is_empty()
+            || (*cause == Cause::Flock && self.claim.terms.any.is_some())
+            || self.claimant.owner().is_some_and(|owner| owner.fd().is_none());
+        let settled = snapshot.settling.map(Instant::after);
+        let deadline = self.deadline.0.filter(|_| *cause != Cause::Settling);
+        look_at = earliest([look_at, settled, deadline, Some(Instant::after(if is_unsure { RECHECK } else { BACKSTOP }))]);
+        if *cause == Cause::Flock {
+            self.entries.flocks.await_file(&obstacle.name)?;
+        }
+        // Any number of shared waiters can be near the front.
+        let will_go_soon = is_near && !self.is_prepared && self.claim.terms.mode != Mode::Shared;
+        let mut prepare_at = will_go_soon.then(|| Instant::after(PREPARATION_DELAY));
+        loop {
+            let show_at = display.due().filter(|_| self.claimant.is_awaited());
+            if show_at.is_some_and(Instant::has_passed) {
+                display.show(&self.standing(&obstacle.name, *cause));
+                continue;
+            }
+            let until = earliest([look_at, prepare_at, show_at, self.renewal_due()]);
+            let Entries { store, flocks, .. } = &mut *self.entries;
+            let owner = self.claimant.owner().and_then(Handle::fd);
+            let fds: Vec<_> = [Some(self.link.as_fd()), flocks.awaited(), owner].into_iter().flatten().collect();
+            match store.wait(&watched, &fds, until) {
+                Ok(Wakeup::Changed) => return Ok(()),
+                Ok(Wakeup::Unchanged) if fds.iter().any(poll::is_ready) || look_at.is_some_and(Instant::has_passed) => return Ok(()),
+                Ok(Wakeup::Unchanged) => {}
+                Err(error) if error.is::<Outage>() => return self.link.sleep(Duration::from_millis(50)),
+                Err(error) => return Err(error),
+            }
+            if prepare_at.take_if(|at| at.has_passed()).is_some() {
+                let inherited: Vec<_> = store.proof_of_life().into_iter().chain(flocks.descriptors()).collect();
+                // If it fails now, it is tried again at the grant.
+                let _ = self.claimant.holder_process(&inherited);
+                self.is_prepared = true;
+            }
+            if !matches!(self.renew_if_due(), Ok(Renewal::Extended)) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Arranges to notice if a waiter ahead does not take its turn. Returns when to look for that, and whether the caller is near the front.
+    fn keep_lookout(&mut self, blockage: &Blockage, watched: &mut Vec<(Name, Record)>) -> (Option<Instant>, bool) {
+        let Blockage { obstacle, snapshot, .. } = blockage;
+        let Some(lock) = snapshot.lock(&obstacle.name) else { return (None, false) };
+        let holders: Vec<_> = lock.holders(snapshot.now).map(|holder| holder.token).collect();
+        let is_moving = self.last_holders.replace(holders.clone()).is_some_and(|last| last != holders);
+        match sleepers::lookout(&self.claim, lock, snapshot.now) {
+            Lookout::Nothing => (None, true),
+            Lookout::Far(name, waiter) => {
+                watched.push((name, *waiter));
+                (None, false)
+            }
+            // In a queue that moves, a look now and then costs less than one at each hand-off.
+            Lookout::Near(..) if is_moving => (Some(Instant::after(IDLE_LIMIT - SLOW_HAND_OFF)), true),
+            Lookout::Near(name, holders) => {
+                watched.extend(holders.into_iter().map(|holder| (name.clone(), holder)));
+                (None, true)
+            }
+            Lookout::Idle => {
+                let patience = |idle: &Idle| if idle.knowledge == Knowledge::FirstSight { SLOW_HAND_OFF } else { IDLE_LIMIT };
+                (self.idle.as_ref().map(|idle| idle.since + patience(idle)), lock.coverage == Coverage::Complete)
+            }
+        }
+    }
+
+    /// If a waiter ahead has been idle for too long, calls it. Returns whether the locks need another look.
+    pub fn pass_sleepers(&mut self, blockage: &Blockage) -> Result<bool> {
+        let Blockage { obstacle, snapshot, cause, may_wait } = blockage;
+        let lock = snapshot.lock(&obstacle.name).filter(|_| *cause == Cause::Queue);
+        let Some(waiter) = lock.and_then(|lock| sleepers::first_idle(&self.claim, lock, snapshot.now)).cloned() else {
+            self.idle = None;
+            return Ok(false);
+        };
+        let first_sight = Idle { token: waiter.token, since: Instant::now(), knowledge: Knowledge::FirstSight };
+        let mut idle = self.idle.take().filter(|idle| idle.token == waiter.token).unwrap_or(first_sight);
+        if idle.knowledge == Knowledge::FirstSight && (!may_wait || idle.since.elapsed() >= SLOW_HAND_OFF) {
+            let began = Instant::now().since_boot().saturating_sub(self.time_since_turn(&obstacle.name, &waiter, snapshot));
+            idle = Idle { since: idle.since.min(Instant::from_boot(began)), knowledge: Knowledge::Dated, ..idle };
+        }
+        let is_overdue = idle.since.elapsed() >= IDLE_LIMIT && (*may_wait || idle.knowledge != Knowledge::Awake);
+        if is_overdue {
+            idle = Idle { since: Instant::now(), knowledge: Knowledge::Awake, ..idle };
+            match self.call_and_pass(&obstacle.name) {
+                Err(error) if !error.is::<Outage>() => return Err(error),
+                _ => {}
+            }
+        }
+        self.idle = Some(idle);
+        Ok(is_overdue)
+    }
+
+    /// A waiter's turn began when the last hold ended, or when it came. If history is missing, this is too long, but the waiter is still asked.
+    fn time_since_turn(&mut self, name: &Name, waiter: &Record, snapshot: &Snapshot) -> Duration {
+        let histories = logs::read_history(&mut *self.entries.store, std::slice::from_ref(name)).unwrap_or_default();
+        let last_end = histories.first().and_then(|history| history.holds.last()).map(|hold| hold.ended());
+        let since_end = last_end.map_or(Duration::MAX, |end| snapshot.wall_clock.since(end));
+        since_end.min(snapshot.now.since(waiter.since))
+    }
+
+    fn call_and_pass(&mut self, name: &Name) -> Result<()> {
+        let names = std::slice::from_ref(name);
+        let called = self.entries.store.change(names, CALLED_AT_ONCE, |snapshot, commit| Ok(sleepers::call(&self.claim, snapshot, commit)))?;
+        let began = Instant::now();
+        while began.elapsed() < ANSWER_LIMIT {
+            self.link.sleep(backoff(began, ANSWER_LIMIT / 8).max(Duration::from_millis(2)))?;
+            self.renew_if_due()?;
+            if sleepers::unanswered(&called, &self.entries.store.read(names, CALLED_AT_ONCE)?.locks[0]).next().is_none() {
+                return Ok(());
+            }
+        }
+        emit(Event::PassingSleeper(name));
+        self.entries.store.change(names, CALLED_AT_ONCE, |snapshot, commit| Ok(sleepers::mark_asleep(&called, &snapshot.locks[0], commit)))
+    }
+}

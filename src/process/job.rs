@@ -1,0 +1,143 @@
+//! The command that `run` runs, and what it leaves behind.
+
+use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
+
+use anyhow::Result;
+use nix::errno::Errno;
+
+use super::group::CallersGroup;
+use crate::exit::Exit;
+use crate::sys::exec::{Blueprint, Pending};
+use crate::sys::os::role::Role;
+use crate::sys::os::{proc, process};
+use crate::sys::process::{ChildEvent, Reaped, own_pid, reap, reap_any};
+use crate::sys::process_id::ProcessId;
+use crate::sys::signal;
+
+pub struct Job {
+    pub id: ProcessId,
+    pub state: JobState,
+    callers: CallersGroup,
+    /// `None` for a job that another process started.
+    process: Option<Pending>,
+    /// Children of this process that are no part of the job.
+    strangers: Vec<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JobState {
+    Running,
+    Stopped,
+    Ended(Exit),
+}
+
+#[derive(PartialEq)]
+pub enum Children {
+    Some,
+    None,
+}
+
+impl Job {
+    /// Gives the job a process, so that its entry can name it. The command runs only after [`Self::start`].
+    pub fn prepare(
+        command: &[OsString],
+        variables: &[&str],
+        value_bytes: usize,
+        inherited: &[BorrowedFd],
+        callers: CallersGroup,
+    ) -> Result<Self> {
+        let pending = Pending::fork(&Blueprint { command, variables, value_bytes, inherited })?;
+        let id = process::identify(pending.pid)?;
+        Ok(Self { id, state: JobState::Running, callers, process: Some(pending), strangers: Vec::new() })
+    }
+
+    /// A job that has become this process's child, since its supervisor died.
+    pub fn adopt(id: ProcessId, state: JobState, callers: CallersGroup, strangers: Vec<i32>) -> Self {
+        Self { id, state, callers, process: None, strangers }
+    }
+
+    /// Ends a process that was never started.
+    pub fn discard(self) {
+        if self.exit().is_none() {
+            signal::send(self.id.pid, libc::SIGKILL);
+            reap(self.id.pid);
+        }
+    }
+
+    pub fn start(&mut self, variables: &[&str], values: &[String]) -> Result<()> {
+        self.callers.leave(Some(self.id.pid))?;
+        self.process.iter_mut().for_each(|process| process.start(variables, values));
+        Ok(())
+    }
+
+    /// Waits for the exec, and returns its error if it failed.
+    pub fn exec_error(&mut self) -> Option<Errno> {
+        self.process.take()?.exec_error()
+    }
+
+    pub fn exit(&self) -> Option<Exit> {
+        if let JobState::Ended(exit) = self.state { Some(exit) } else { None }
+    }
+
+    /// Brings [`Self::state`] up to date. Orphans that came to this process are reaped here too.
+    pub fn reap(&mut self) -> Children {
+        loop {
+            match reap_any() {
+                Reaped::Child(pid, event) if pid == self.id.pid && self.exit().is_none() => {
+                    self.state = match event {
+                        ChildEvent::Ended(exit) => JobState::Ended(exit),
+                        ChildEvent::Stopped => JobState::Stopped,
+                        ChildEvent::Continued => JobState::Running,
+                    }
+                }
+                Reaped::Child(pid, ChildEvent::Ended(_)) => self.strangers.retain(|&stranger| stranger != pid),
+                Reaped::Child(..) => {}
+                Reaped::NothingNew => return Children::Some,
+                Reaped::NoChildren => return Children::None,
+            }
+        }
+    }
+
+    /// Once the job is reaped, its pid may be another's.
+    pub fn signal(&self, number: i32) {
+        if self.exit().is_none() {
+            signal::send(self.id.pid, number);
+        }
+    }
+
+    /// The job, and the orphans below it that are not daemons. All its other processes descend from these.
+    pub fn roots(&self) -> Vec<ProcessId> {
+        let mut seen = self.strangers.clone();
+        let mut roots = Vec::new();
+        // One that ends meanwhile leaves its children to this process, so the list is read until it has nothing new.
+        loop {
+            let mut orphans = proc::children(own_pid());
+            orphans.retain(|pid| !seen.contains(pid));
+            if orphans.is_empty() {
+                return roots;
+            }
+            while let Some(pid) = orphans.pop() {
+                seen.push(pid);
+                if proc::info(pid).is_some_and(|it| it.has_role(Role::Supervisor)) {
+                    // A nested call's supervisor has a session of its own, but its job is still part of this one.
+                    orphans.extend(proc::children(pid));
+                } else if pid == self.id.pid || !self.callers.is_daemon(pid, self.id.pid) {
+                    roots.extend(process::identify(pid).ok().filter(|&root| !process::has_ended_here(root)));
+                }
+            }
+        }
+    }
+
+    /// A process that the ended job has left running, other than a daemon or one under `nohup`.
+    pub fn leftover(&self) -> Option<ProcessId> {
+        // If the job itself was under nohup, there is no telling.
+        let can_tell = !signal::is_ignored(libc::SIGHUP);
+        let is_under_nohup = |pid| can_tell && proc::info(pid).is_some_and(|it| it.ignores(libc::SIGHUP));
+        self.roots().into_iter().rev().find(|root| !is_under_nohup(root.pid))
+    }
+
+    pub fn callers(&self) -> CallersGroup {
+        self.callers
+    }
+}
