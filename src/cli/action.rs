@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::exit::Exit;
 use crate::hold::request::{JobSpec, Ownership, Request, Selection, Wait};
 use crate::model::name::Name;
+use crate::report::status::Source;
 use crate::store::address::Address;
 
 pub enum Action {
@@ -83,10 +84,37 @@ pub struct Resume {
 
 pub struct Status {
     pub address: Address,
+    pub source: Source,
+    /// Names or patterns. Empty for every lock in use.
+    pub names: Vec<Name>,
+    pub form: StatusForm,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum StatusForm {
+    Table,
+    Json,
+    Check,
+    /// One name a line, for completions.
+    Names,
+    Prometheus,
 }
 
 pub struct History {
     pub address: Address,
+    pub source: Source,
+    /// Names or patterns. Empty for every lock that has a history.
+    pub names: Vec<Name>,
+    /// How many holds to list of each.
+    pub limit: usize,
+    pub form: HistoryForm,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum HistoryForm {
+    Table,
+    Json,
+    SucceededWithin(Duration),
 }
 
 pub struct Revision {

@@ -1,14 +1,21 @@
 //! clap's completion scripts, taught to offer the names of locks in use.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::definition::{self, HELD_NAME_HELP};
+use super::definition::{self, Cli};
 
-pub fn script(shell: &str) -> Result<String> {
-    let shell: Shell = shell.parse().map_err(|error| anyhow!("{error}"))?;
+const HELD_NAME_HELP: &str = "is that file";
+
+pub fn script(shell: definition::Shell) -> Result<String> {
+    let shell: Shell = match shell {
+        definition::Shell::Bash => Shell::Bash,
+        definition::Shell::Zsh => Shell::Zsh,
+        definition::Shell::Fish => Shell::Fish,
+    };
     let mut generated = Vec::new();
-    clap_complete::generate(shell, &mut definition::whole(), "mutex", &mut generated);
+    clap_complete::generate(shell, &mut Cli::command(), "mutex", &mut generated);
     let generated = String::from_utf8(generated)?;
     Ok(match shell {
         Shell::Bash => [

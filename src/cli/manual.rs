@@ -1,11 +1,12 @@
 //! The man page: the options from the clap definition, and what a definition cannot say.
 
 use anyhow::Result;
+use clap::CommandFactory;
 use clap_mangen::Man;
 use roff::{Roff, bold, roman};
 
-use super::definition;
-use crate::owner::WRAPPERS;
+use super::definition::Cli;
+use crate::process::owner::WRAPPERS;
 
 const DESCRIPTION: [&str; 5] = [
     "mutex run holds a lock for exactly as long as a job. mutex lock holds one until mutex unlock, its --ttl, or the \
@@ -67,7 +68,7 @@ const LIMITS: [&str; 6] = [
 ];
 
 pub fn page() -> Result<String> {
-    let mut command = definition::whole().disable_help_subcommand(true);
+    let mut command = Cli::command().disable_help_subcommand(true);
     command.build();
     let mut page = Vec::new();
     let top = Man::new(command.clone());
@@ -99,7 +100,7 @@ pub fn page() -> Result<String> {
         text.control("PP", []).text([roman(paragraph)]);
     }
     let examples: Vec<_> =
-        command.get_subcommands().filter_map(|sub| sub.get_after_help()).map(ToString::to_string).collect();
+        command.get_subcommands().filter_map(|sub| sub.get_before_help()).map(ToString::to_string).collect();
     verbatim(text.control("SH", ["EXAMPLES"]), examples.iter().flat_map(|example| example.lines().skip(1)));
     text.control("SH", ["SEE ALSO"]).text([bold("flock"), roman("(1), "), bold("timeout"), roman("(1)")]);
     text.to_writer(&mut page)?;

@@ -16,6 +16,7 @@ pub mod entry;
 pub mod history;
 pub mod lease;
 pub mod name;
+pub mod pattern;
 pub mod period;
 pub mod queue;
 pub mod release;

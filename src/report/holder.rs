@@ -1,91 +1,222 @@
 //! An entry in words.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
-use crate::duration;
-use crate::store::entry::{Care, Entry, Kind, Order, Stamp};
-use crate::sys::user;
+use super::time;
+use crate::model::duration;
+use crate::model::entry::{Ending, Kind, Replace, State, User};
+use crate::model::snapshot::{Liveness, Record, Snapshot};
+use crate::model::stamp::Stamp;
+use crate::sys;
 
 pub const FOREIGN: &str = "an unknown holder (another program has flock on the file)";
 
+/// Looks each user up once, since a long queue has few.
+pub fn user_name(user: &User) -> String {
+    static KNOWN: Mutex<BTreeMap<u32, String>> = Mutex::new(BTreeMap::new());
+    user.name.clone().unwrap_or_else(|| {
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        known.entry(user.uid).or_insert_with(|| sys::user::name(user.uid)).clone()
+    })
+}
+
+/// Such as "root@web1".
+pub fn user(user: &User) -> String {
+    format!("{}@{}", user_name(user), user.host)
+}
+
+pub fn replace_value(replace: Replace) -> &'static str {
+    match replace {
+        Replace::Waiters => "waiters",
+        Replace::All => "all",
+    }
+}
+
+/// The options of a call that changed its place in the queue.
+pub fn queue_options(priority: i32, any: Option<u16>, replace: Option<Replace>) -> Vec<String> {
+    let options = [
+        (priority != 0).then(|| format!("--priority {priority}")),
+        any.map(|any| format!("--any {any}")),
+        replace.map(|replace| format!("--replace {}", replace_value(replace))),
+    ];
+    options.into_iter().flatten().collect()
+}
+
+/// An entry's state as users see it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Waiting,
+    Asleep,
+    Held,
+    Leftovers,
+    Stopping,
+    Lingering,
+    Paused,
+}
+
+impl Phase {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Asleep => "asleep",
+            Self::Held => "held",
+            Self::Leftovers => "leftovers",
+            Self::Stopping => "stopping",
+            Self::Lingering => "lingering",
+            Self::Paused => "paused",
+        }
+    }
+}
+
+/// A holder, a waiter or a pause.
 pub struct Holder<'a> {
-    pub entry: &'a Entry,
+    pub record: &'a Record,
     now: Stamp,
+    wall_clock: Stamp,
 }
 
 impl<'a> Holder<'a> {
-    pub fn new(entry: &'a Entry, now: Stamp) -> Self {
-        Self { entry, now }
+    pub fn new(record: &'a Record, snapshot: &Snapshot) -> Self {
+        Self { record, now: snapshot.now, wall_clock: snapshot.wall_clock }
     }
 
-    pub fn pid(&self) -> Option<i32> {
-        self.entry.process.filter(|_| !self.entry.is_done()).map(|process| process.pid)
-    }
-
-    pub fn user(&self) -> String {
-        self.entry.who.user.clone().unwrap_or_else(|| user::name(self.entry.who.uid))
-    }
-
-    pub fn age(&self) -> Duration {
-        self.now.since(self.entry.since)
-    }
-
-    /// The latest that the hold can end, if it has a limit.
-    pub fn expires(&self) -> Option<Stamp> {
-        if self.entry.is_done() {
-            self.entry.stays_until
-        } else {
-            self.entry.term().map(|term| term.ends).map(|end| self.entry.stays_until.map_or(end, |stay| stay.max(end)))
+    pub fn phase(&self) -> Phase {
+        match self.record.state {
+            State::Waiting | State::Called(_) | State::Withdrawn(_) => Phase::Waiting,
+            State::Asleep => Phase::Asleep,
+            State::Paused(_) => Phase::Paused,
+            State::Lingering(_) => Phase::Lingering,
+            // Its work has died, and nobody has written that down yet.
+            _ if self.record.is_retained && !self.record.is_at_work(self.now) => Phase::Lingering,
+            State::Held(_) | State::Released(_) => Phase::Held,
+            State::Leftovers(..) => Phase::Leftovers,
+            State::Stopping(..) => Phase::Stopping,
         }
     }
 
-    /// On this host's wall clock, within the years that RFC 3339 can show.
-    pub fn time_of(&self, stamp: Stamp) -> SystemTime {
-        const YEAR_9999: Duration = Duration::from_secs(253_370_764_800);
-        let now = Stamp::wall_clock().since(Stamp(0));
-        SystemTime::UNIX_EPOCH + (now + stamp.since(self.now)).saturating_sub(self.now.since(stamp)).min(YEAR_9999)
+    pub fn pid(&self) -> Option<i32> {
+        let has_process = !matches!(self.phase(), Phase::Lingering | Phase::Paused);
+        self.record.process.filter(|_| has_process).map(|process| process.pid)
+    }
+
+    /// The grant, or else the call.
+    pub fn since(&self) -> Stamp {
+        self.record.grant().map_or(self.record.since, |grant| grant.at)
+    }
+
+    pub fn age(&self) -> Duration {
+        self.now.since(self.since())
+    }
+
+    /// The latest that the hold or the pause can end, if it has a limit.
+    pub fn expires(&self) -> Option<Stamp> {
+        match (&self.record.state, self.record.grant()) {
+            (State::Paused(until), _) => *until,
+            (_, Some(grant)) if self.phase() == Phase::Lingering => grant.min_hold_ends,
+            (_, grant) => grant.and_then(|grant| Some(grant.ttl?.ends).max(grant.min_hold_ends)),
+        }
+    }
+
+    pub fn on_wall_clock(&self, stamp: Stamp) -> Stamp {
+        stamp.convert(self.now, self.wall_clock)
     }
 
     fn until(&self, stamp: Stamp) -> String {
         let left = stamp.since(self.now);
-        let time = humantime::format_rfc3339_seconds(self.time_of(stamp)).to_string();
+        let time = time::rfc3339(self.on_wall_clock(stamp));
         let shown = if left.as_secs() < 12 * 3600 { &time[11..19] } else { &time[..19] };
         format!("{shown} UTC (in {})", duration::show(left))
     }
 
-    /// Whatever is unusual about the hold, in words to act on.
+    /// Whatever is unusual about the entry, in words to act on.
     pub fn remarks(&self) -> Vec<String> {
-        let Entry { kind, order, care, stays_until, .. } = *self.entry;
-        if let Some(end) = stays_until.filter(|_| self.entry.is_done()) {
-            let what = if matches!(kind, Kind::Run { .. }) && care == Care::Alone { "job ended" } else { "released" };
-            return vec![format!("{what}, held until {} by --min-hold", self.until(end))];
+        let expires = self.expires().map(|end| self.until(end));
+        match self.phase() {
+            Phase::Waiting => Vec::new(),
+            Phase::Asleep => vec!["suspended, so others pass it until it wakes".into()],
+            Phase::Paused => vec![format!("until {}", expires.as_deref().unwrap_or("it is resumed"))],
+            Phase::Lingering => {
+                let what = if self.record.kind.grace().is_some() { "job ended" } else { "released" };
+                let until = expires.map(|end| format!(" until {end}")).unwrap_or_default();
+                vec![format!("{what}, held{until} by --min-hold")]
+            }
+            Phase::Held | Phase::Leftovers | Phase::Stopping => {
+                [self.state_remark(), self.liveness_remark(), self.kind_remark()]
+                    .into_iter()
+                    .chain(self.limit_remarks())
+                    .flatten()
+                    .collect()
+            }
         }
-        let remarks = [
-            (order == Some(Order::Stop)).then(|| "the job is being stopped".to_owned()),
-            (care == Care::Orphaned)
-                .then(|| "no mutex process answers for it, so it is held until that pid ends".to_owned()),
-            (kind == Kind::Detached).then(|| "detached".to_owned()),
-            self.expires().filter(|_| order.is_none()).map(|end| format!("expires at {}", self.until(end))),
-            stays_until
-                .filter(|_| kind != Kind::Detached)
-                .map(|end| format!("held at least until {}", self.until(end))),
-        ];
-        remarks.into_iter().flatten().collect()
+    }
+
+    fn state_remark(&self) -> Option<String> {
+        let work = if self.record.kind.grace().is_some() { "the job" } else { "the script" };
+        match &self.record.state {
+            State::Leftovers(_, program) => {
+                let pid = self.pid().map(|pid| format!(" (pid {pid})")).unwrap_or_default();
+                Some(format!("{work} has ended but left {program}{pid} running, which keeps the lock"))
+            }
+            State::Stopping(_, ending) => Some(format!("{work} is being stopped ({})", cause(ending))),
+            _ => None,
+        }
+    }
+
+    fn liveness_remark(&self) -> Option<String> {
+        match self.record.liveness {
+            _ if self.record.kind == Kind::Detached => None,
+            Liveness::Attended | Liveness::Gone => None,
+            Liveness::Orphaned => Some("no mutex process answers for it, so it is held until its work ends".into()),
+            Liveness::Vanished(left) => {
+                Some(format!("its lease has ended, and its work has {} more to stop", duration::show(left)))
+            }
+        }
+    }
+
+    fn kind_remark(&self) -> Option<String> {
+        match self.record.kind {
+            Kind::Detached => Some("detached".into()),
+            Kind::Step { under, .. } => Some(format!("a step under the hold {}", under.short())),
+            Kind::Run(_) | Kind::Lock => None,
+        }
+    }
+
+    fn limit_remarks(&self) -> [Option<String>; 2] {
+        let grant = self.record.grant();
+        let ttl = grant.and_then(|grant| grant.ttl).filter(|_| self.phase() != Phase::Stopping);
+        [
+            ttl.map(|ttl| format!("expires at {}", self.until(ttl.ends))),
+            grant.and_then(|grant| grant.min_hold_ends).map(|end| format!("held at least until {}", self.until(end))),
+        ]
+    }
+}
+
+/// Why a hold was ended before its work.
+pub fn cause(ending: &Ending) -> String {
+    match ending {
+        Ending::Expired(length) => format!("its --ttl of {} ran out", duration::show(*length)),
+        Ending::Forced(by) => format!("forced by {}", user(by)),
+        Ending::Replaced(by) => format!("replaced by {} of {}", by.program, user(&by.user)),
+        Ending::Lost => "its lease or its mutex processes were lost".into(),
     }
 }
 
 impl fmt::Display for Holder<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let who = &self.entry.who;
+        let who = &self.record.who;
         let facts = [
-            self.pid().map(|pid| format!("pid {pid}")),
-            Some(format!("user {}", self.user())),
-            Some(format!("host {}", who.host)),
+            // The pid of leftovers is theirs and not the program's, and the remarks give it.
+            self.pid().filter(|_| self.phase() != Phase::Leftovers).map(|pid| format!("pid {pid}")),
+            Some(format!("user {}", user_name(&who.user))),
+            Some(format!("host {}", who.user.host)),
             who.note.as_ref().map(|note| format!("note \"{note}\"")),
         ];
         let facts: Vec<_> = facts.into_iter().flatten().collect();
-        write!(f, "{} ({}) for {}", who.program, facts.join(", "), duration::show(self.age()))?;
+        let what = if self.record.is_pause() { "a pause" } else { &who.program };
+        write!(f, "{what} ({}) for {}", facts.join(", "), duration::show(self.age()))?;
         self.remarks().iter().try_for_each(|remark| write!(f, ", {remark}"))
     }
 }

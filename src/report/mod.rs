@@ -1,7 +1,11 @@
 //! All that `mutex` prints: data on stdout, and messages on stderr.
 
+pub mod history;
 pub mod holder;
+pub mod prometheus;
 pub mod status;
+mod table;
+mod time;
 pub mod waiting;
 
 use std::fmt::Display;

@@ -1,42 +1,69 @@
 //! `mutex status`, as a table and as JSON.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::holder::{FOREIGN, Holder};
-use super::printable;
-use crate::duration;
-use crate::queue::Mode;
-use crate::store::Lock;
-use crate::store::entry::{Entry, Kind, Stamp, Token};
+use super::holder::{self, FOREIGN, Holder, Phase};
+use super::table::{BLANK, Table};
+use super::{printable, time};
+use crate::model::duration;
+use crate::model::entry::Kind;
+use crate::model::name::Name;
+use crate::model::queue::Mode;
+use crate::model::snapshot::{Liveness, Lock, Record, Snapshot};
+use crate::store::address::Address;
 
-pub struct Status {
-    pub store: String,
-    /// Each with whether another program has flock on it.
-    pub locks: Vec<(Lock, bool)>,
-    pub now: Stamp,
+/// What chose the store.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Flag,
+    Variable,
+    File,
+    Default,
+}
+
+/// The line above a table.
+pub fn store_line(address: &Address, source: Source) -> String {
+    let source = match source {
+        Source::Flag => "from --store",
+        Source::Variable => "from MUTEX_STORE",
+        Source::File => "from /etc/mutex.conf",
+        Source::Default => "the default",
+    };
+    printable(format_args!("Store: {address} ({source})")) + "\n"
+}
+
+pub struct Status<'a> {
+    pub address: &'a Address,
+    pub source: Source,
+    /// With the locks to show, in order.
+    pub snapshot: &'a Snapshot,
+    /// The paths on which another program has flock.
+    pub foreign: &'a BTreeSet<Name>,
 }
 
 #[derive(Serialize)]
 struct Document<'a> {
-    store: &'a str,
+    store: String,
+    store_source: Source,
     locks: Vec<Item<'a>>,
 }
 
 #[derive(Serialize)]
 struct Item<'a> {
     name: &'a str,
-    holders: Vec<Row<'a>>,
-    waiters: Vec<Row<'a>>,
+    holders: Vec<Entry<'a>>,
+    waiters: Vec<Entry<'a>>,
 }
 
 /// All null for a holder that is not `mutex`.
 #[derive(Default, Serialize)]
-struct Row<'a> {
-    token: Option<Token>,
+struct Entry<'a> {
+    token: Option<String>,
+    state: Option<&'static str>,
     mode: Option<&'static str>,
     program: Option<&'a str>,
     pid: Option<i32>,
@@ -48,116 +75,130 @@ struct Row<'a> {
     expires: Option<String>,
     revision: Option<u64>,
     slot: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    any: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replace: Option<&'static str>,
+    /// For a step, the token of the hold that it runs under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    under: Option<String>,
 }
 
-/// Looks each user up once.
-#[derive(Default)]
-struct Users(BTreeMap<(u32, Option<String>), String>);
-
-impl Users {
-    fn of(&mut self, holder: &Holder) -> String {
-        let who = &holder.entry.who;
-        self.0.entry((who.uid, who.user.clone())).or_insert_with(|| holder.user()).clone()
-    }
-}
-
-impl Status {
+impl Status<'_> {
     pub fn json(&self) -> Result<String> {
-        let mut users = Users::default();
-        let locks = self.locks.iter().map(|(lock, foreign)| Item {
+        let locks = self.snapshot.locks.iter().map(|lock| Item {
             name: lock.name.as_str(),
             holders: lock
-                .holders()
-                .map(|entry| self.row(entry, &mut users))
-                .chain(foreign.then(Row::default))
+                .holders(self.snapshot.now)
+                .map(|record| self.entry(record))
+                .chain(self.foreign.contains(&lock.name).then(Entry::default))
                 .collect(),
-            waiters: lock.waiters().map(|entry| self.row(entry, &mut users)).collect(),
+            waiters: lock.waiters().map(|record| self.entry(record)).collect(),
         });
-        super::json(&Document { store: &self.store, locks: locks.collect() })
+        super::json(&Document { store: self.address.to_string(), store_source: self.source, locks: locks.collect() })
     }
 
-    fn row<'a>(&self, entry: &'a Entry, users: &mut Users) -> Row<'a> {
-        let holder = Holder::new(entry, self.now);
-        let time = |stamp| humantime::format_rfc3339_millis(holder.time_of(stamp)).to_string();
-        Row {
-            token: Some(entry.token),
-            mode: Some(match entry.mode {
+    fn entry<'a>(&self, record: &'a Record) -> Entry<'a> {
+        let (holder, who) = (Holder::new(record, self.snapshot), &record.who);
+        let time = |stamp| time::rfc3339(holder.on_wall_clock(stamp));
+        Entry {
+            token: Some(record.token.to_string()),
+            state: Some(holder.phase().word()),
+            mode: (!record.is_pause()).then_some(match record.mode {
                 Mode::Exclusive => "exclusive",
                 Mode::Slots(_) => "slot",
                 Mode::Shared => "shared",
             }),
-            program: Some(&entry.who.program),
+            program: Some(&who.program),
             // The table shows the `mutex` that waits, but this field is for a job or an owner.
-            pid: holder.pid().filter(|_| entry.grant.is_some() || entry.kind == Kind::Lock),
-            user: Some(users.of(&holder)),
-            host: Some(&entry.who.host),
-            note: entry.who.note.as_deref(),
-            since: Some(time(entry.since)),
-            age_seconds: Some(holder.age().as_millis() as f64 / 1000.0),
+            pid: holder.pid().filter(|_| record.grant().is_some() || record.kind == Kind::Lock),
+            user: Some(holder::user_name(&who.user)),
+            host: Some(&who.user.host),
+            note: who.note.as_deref(),
+            since: Some(time(holder.since())),
+            age_seconds: Some(time::seconds(holder.age())),
             expires: holder.expires().map(time),
-            revision: entry.grant.map(|grant| grant.revision),
-            slot: entry.slot(),
+            revision: record.grant().map(|grant| grant.revision),
+            slot: record.grant().map(|grant| grant.slot),
+            priority: Some(record.priority).filter(|&priority| priority != 0),
+            any: record.any,
+            replace: record.replace.map(holder::replace_value),
+            under: match record.kind {
+                Kind::Step { under, .. } => Some(under.to_string()),
+                _ => None,
+            },
         }
     }
 
     pub fn table(&self) -> String {
-        let mut users = Users::default();
-        let mut rows = vec![
-            ["NAME", "STATE", "MODE", "FOR", "PROGRAM", "PID", "USER", "HOST", "TOKEN", "DETAILS"].map(String::from),
-        ];
-        for (lock, foreign) in &self.locks {
-            let name = lock.name.as_str();
-            let bare = |state, details| [name, state, "-", "-", "-", "-", "-", "-", "-", details].map(String::from);
-            rows.extend(foreign.then(|| bare("held", FOREIGN)));
-            rows.extend((!foreign && lock.queue().next().is_none()).then(|| bare("free", "")));
-            let holders = lock.holders().map(|entry| ("held".to_owned(), entry));
-            let waiters = lock.waiters().zip(1..).map(|(entry, place)| (format!("waiting {place}"), entry));
-            rows.extend(holders.chain(waiters).map(|(state, entry)| self.cells(name, state, entry, &mut users)));
+        let store = store_line(self.address, self.source);
+        if self.snapshot.locks.is_empty() {
+            return store + "No lock is in use.\n";
         }
-        let store = printable(format_args!("Store: {}", self.store));
-        if self.locks.is_empty() {
-            format!("{store}\nNo lock is in use.\n")
-        } else {
-            format!("{store}\n{}", align(&rows))
-        }
+        let mut table = Table::new(&["NAME", "STATE", "MODE", "FOR", "PROGRAM", "PID", "USER", "HOST", "TOKEN"]);
+        self.snapshot.locks.iter().for_each(|lock| self.add_rows(lock, &mut table));
+        let has_hold = |lock: &Lock| lock.holders(self.snapshot.now).any(|holder| !holder.is_pause());
+        let advice = match self.snapshot.locks.iter().any(has_hold) {
+            true => "To end a hold, and stop its job: mutex unlock NAME --force\n",
+            false => "",
+        };
+        store + &table.render(&["HOST", "MODE", "USER", "PROGRAM"]) + advice
     }
 
-    fn cells(&self, name: &str, state: String, entry: &Entry, users: &mut Users) -> [String; 10] {
-        let holder = Holder::new(entry, self.now);
-        let mode = match (entry.mode, entry.slot()) {
-            (Mode::Exclusive, _) => "exclusive".to_owned(),
-            (Mode::Shared, _) => "shared".to_owned(),
-            (Mode::Slots(slots), Some(slot)) => format!("slot {slot} of {slots}"),
-            (Mode::Slots(slots), None) => format!("one of {slots} slots"),
-        };
-        let details: Vec<_> =
-            holder.remarks().into_iter().chain(entry.who.note.iter().map(|note| format!("\"{note}\""))).collect();
-        [
-            name.to_owned(),
-            state,
-            mode,
-            duration::show(holder.age()),
-            entry.who.program.clone(),
-            holder.pid().map_or("-".into(), |pid| pid.to_string()),
-            users.of(&holder),
-            entry.who.host.clone(),
-            entry.token.to_string(),
-            details.join(", "),
-        ]
+    fn add_rows(&self, lock: &Lock, table: &mut Table) {
+        let name = lock.name.as_str().to_owned();
+        if self.foreign.contains(&lock.name) {
+            table.push(&[name, "held".into()], &[FOREIGN.into()]);
+        } else if !lock.is_in_use(self.snapshot.now) {
+            table.push(&[name, "free".into()], &[]);
+        }
+        for record in lock.holders(self.snapshot.now) {
+            let holder = Holder::new(record, self.snapshot);
+            add_row(&lock.name, holder.phase().word().into(), &holder, table);
+        }
+        for (record, place) in lock.waiters().zip(1..) {
+            let waiter = Holder::new(record, self.snapshot);
+            add_row(&lock.name, format!("{} {place}", waiter.phase().word()), &waiter, table);
+        }
     }
 }
 
-fn align<const N: usize>(rows: &[[String; N]]) -> String {
-    // One long name should not push every row off the screen.
-    const WIDEST: usize = 40;
-    let rows: Vec<_> = rows.iter().map(|row| row.each_ref().map(printable)).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count().min(WIDEST)).max().unwrap_or(0));
-    let mut table = String::new();
-    for row in rows {
-        row.iter().zip(widths).for_each(|(cell, width)| _ = write!(table, "{cell:width$}  "));
-        table.truncate(table.trim_end().len());
-        table.push('\n');
+fn add_row(name: &Name, state: String, holder: &Holder, table: &mut Table) {
+    let (record, who) = (holder.record, &holder.record.who);
+    let mode = match (record.mode, record.grant()) {
+        _ if record.is_pause() => BLANK.into(),
+        (Mode::Exclusive, _) => "exclusive".into(),
+        (Mode::Shared, _) => "shared".into(),
+        (Mode::Slots(slots), Some(grant)) => format!("slot {} of {slots}", grant.slot),
+        (Mode::Slots(slots), None) => format!("{slots} slots"),
+    };
+    let cells = [
+        name.as_str().into(),
+        state,
+        mode,
+        duration::show(holder.age()),
+        if record.is_pause() { BLANK.into() } else { who.program.clone() },
+        holder.pid().map_or(BLANK.into(), |pid| pid.to_string()),
+        holder::user_name(&who.user),
+        who.user.host.clone(),
+        record.token.short(),
+    ];
+    let mut details = holder::queue_options(record.priority, record.any, record.replace);
+    details.extend(who.note.iter().map(|note| format!("\"{note}\"")));
+    details.extend(holder.remarks());
+    details.extend(remedy(name, holder).map(|command| format!("to end it: {command}")));
+    table.push(&cells, &details);
+}
+
+/// The command that ends an entry which keeps its lock with no ordinary work behind it.
+fn remedy(name: &Name, holder: &Holder) -> Option<String> {
+    let name = shlex::try_quote(name.as_str()).ok()?;
+    match (holder.phase(), holder.record.liveness) {
+        (Phase::Paused, _) => Some(format!("mutex resume {name}")),
+        (Phase::Leftovers | Phase::Lingering, _) => Some(format!("mutex unlock {name} --force")),
+        (Phase::Held, Liveness::Orphaned) => holder.pid().map(|pid| format!("kill {pid}")),
+        _ => None,
     }
-    table
 }
