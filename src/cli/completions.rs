@@ -1,32 +1,61 @@
-//! clap's completion scripts, taught to offer the names of locks in use.
+//! clap's completion scripts, with what clap cannot know: examples of each value, the names and
+//! tokens in use, and the command after `--`.
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
-use clap::CommandFactory;
-use clap_complete::Shell;
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, Command, ValueHint};
+use clap_complete::{Generator, shells};
 
-use super::definition::{self, Cli};
+use super::definition::{Cli, Shell};
 
-const HELD_NAME_HELP: &str = "is that file";
-
-pub fn script(shell: definition::Shell) -> Result<String> {
-    let shell: Shell = match shell {
-        definition::Shell::Bash => Shell::Bash,
-        definition::Shell::Zsh => Shell::Zsh,
-        definition::Shell::Fish => Shell::Fish,
-    };
-    let mut generated = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "mutex", &mut generated);
-    let generated = String::from_utf8(generated)?;
+pub fn script(shell: Shell) -> Result<String> {
     Ok(match shell {
-        Shell::Bash => [
-            "# shellcheck disable=SC2207 # it splits only option names\n",
-            &generated,
-            include_str!("completions/names.bash"),
-        ]
-        .concat(),
-        Shell::Fish => generated + include_str!("completions/names.fish"),
-        _ => generated
-            .replace(&format!("{HELD_NAME_HELP}:_default"), &format!("{HELD_NAME_HELP}:_mutex_names"))
-            .replacen("_mutex() {", &[include_str!("completions/names.zsh"), "\n_mutex() {"].concat(), 1),
+        Shell::Bash => {
+            let lint = "# shellcheck disable=SC2207 # it splits only option names and fixed values\n";
+            let extra = include_str!("completions/extra.bash").replace("VALUE_OPTIONS", &options_with_values());
+            [lint, &generate(shells::Bash)?, &extra].concat()
+        }
+        Shell::Fish => generate(shells::Fish)? + include_str!("completions/extra.fish"),
+        Shell::Zsh => generate(shells::Zsh)?
+            .replace(":NAME:_default", ":NAME:_mutex_names")
+            .replace(":TOKEN:_default", ":TOKEN:_mutex_tokens")
+            .replace(":PID:_default", ":PID:_pids")
+            // With two colons, zsh would offer no option after a name.
+            .replace("'*::names:_default", "'*:NAME:_mutex_names")
+            .replacen("_mutex() {\n", include_str!("completions/extra.zsh"), 1),
     })
+}
+
+fn generate(generator: impl Generator) -> Result<String> {
+    let mut command = Cli::built().mut_subcommands(|subcommand| subcommand.mut_args(with_examples));
+    let mut script = Vec::new();
+    clap_complete::generate(generator, &mut command, "mutex", &mut script);
+    Ok(String::from_utf8(script)?)
+}
+
+/// As the alternatives of a bash pattern. `--name` is left out, since its value is like a bare name.
+fn options_with_values() -> String {
+    let command = Cli::built();
+    let arguments = command.get_subcommands().flat_map(Command::get_arguments);
+    let spellings = arguments.filter(|arg| arg.get_action().takes_values() && arg.get_id() != "name").flat_map(|arg| {
+        [arg.get_long().map(|long| format!("--{long}")), arg.get_short().map(|short| format!("-{short}"))]
+    });
+    Vec::from_iter(spellings.flatten().collect::<BTreeSet<_>>()).join("|")
+}
+
+/// Without these, a shell would offer file names.
+fn with_examples(arg: Arg) -> Arg {
+    let examples: &[&str] = match arg.get_id().as_str() {
+        "wait" | "ttl" => &["30s", "5m", "1h", "forever"],
+        "min_hold" | "grace" | "succeeded_within" => &["30s", "5m", "1h", "1d"],
+        "once_per" => &["15m", "1h", "1d", "1week"],
+        "on_locked" => &["fail", "succeed"],
+        "slots" | "any" | "max_queue" | "priority" | "limit" => &["1", "2", "4", "8"],
+        "note" | "if_revision" => return arg.value_hint(ValueHint::Other),
+        "names" => return arg.help(None),
+        _ => return arg,
+    };
+    arg.value_parser(PossibleValuesParser::new(examples))
 }

@@ -7,12 +7,11 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, ValueHint};
 
 use super::values::{self, Ttl};
 use crate::exit::Exit;
 use crate::hold::request::Wait;
-use crate::model::history::HOLDS_KEPT;
 use crate::model::name::MAX_NAMES;
 use crate::model::period::Interval;
 use crate::model::queue::MAX_SLOTS;
@@ -29,7 +28,7 @@ const OWNER: &str = "The owner";
 const OUTPUT: &str = "Output";
 
 #[derive(Parser)]
-#[command(name = "mutex", version, about, long_about = None, args_override_self = true)]
+#[command(name = "mutex", version, about, long_about = None, args_override_self = true, max_term_width = 100)]
 #[command(before_help = "\
 Examples:
   mutex run nightly-import -- ./job.sh          run it, unless it is running already
@@ -40,14 +39,32 @@ Examples:
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
-    /// Where locks are kept: a directory, or the URL of a server [default: $MUTEX_STORE, or /etc/mutex.conf]
-    #[arg(long, global = true, help_heading = COMMON, value_name = "DIR|URL", value_hint = ValueHint::DirPath)]
+    #[command(flatten)]
+    pub common: Common,
+}
+
+impl Cli {
+    /// With the options of every subcommand, which parsing adds only to the one that is called.
+    pub fn built() -> clap::Command {
+        let mut command = Self::command().disable_help_subcommand(true);
+        command.build();
+        command
+    }
+}
+
+// These stand before or after the subcommand. clap's `global` would copy them into every
+// subcommand on every call.
+#[derive(Args)]
+#[group(skip)]
+pub struct Common {
+    /// Where locks are kept: a directory, or the URL of a server. Beats MUTEX_STORE and /etc/mutex.conf
+    #[arg(long, help_heading = COMMON, value_name = "DIR|URL", value_hint = ValueHint::DirPath)]
     pub store: Option<String>,
     /// Report each step, with a timestamp
-    #[arg(short, long, global = true, help_heading = COMMON)]
+    #[arg(short, long, help_heading = COMMON)]
     pub verbose: bool,
     /// Say nothing of waiting or of being locked out
-    #[arg(short, long, global = true, help_heading = COMMON)]
+    #[arg(short, long, help_heading = COMMON)]
     pub quiet: bool,
 }
 
@@ -94,7 +111,7 @@ Examples:
     /// End a pause
     #[command(override_usage = "mutex resume NAME...")]
     #[command(before_help = "Example:\n  mutex resume deploy")]
-    Resume(Names),
+    Resume(NamesOnly),
     /// Show the holders and waiters of the named locks, or of all; * and ? match names
     #[command(override_usage = "mutex status [NAME]... [OPTIONS]")]
     #[command(before_help = "\
@@ -115,7 +132,7 @@ Examples:
     #[command(before_help = "\
 Example:
   seen=$(mutex revision doc) && ./edit && mutex run doc --if-revision \"$seen\" -- ./save")]
-    Revision(Names),
+    Revision(NamesOnly),
     /// Print the completion script for a shell
     #[command(override_usage = "mutex completions bash|zsh|fish")]
     #[command(before_help = "Example:\n  mutex completions bash > ~/.local/share/bash-completion/completions/mutex")]
@@ -123,11 +140,13 @@ Example:
         /// The shell
         #[arg(value_enum)]
         shell: Shell,
+        #[command(flatten)]
+        common: Common,
     },
     /// Print the man page
     #[command(override_usage = "mutex manual")]
     #[command(before_help = "Example:\n  mutex manual | man -l -")]
-    Manual,
+    Manual(Common),
 }
 
 // `names::given` reads these two from the matches, which know their order.
@@ -138,8 +157,17 @@ pub struct Names {
     #[arg(value_name = "NAME")]
     names: Vec<OsString>,
     /// A lock, even if it looks like a program, a file or another mistake; can be repeated
-    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    #[arg(long, value_name = "NAME", allow_negative_numbers = true)]
     name: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[group(skip)]
+pub struct NamesOnly {
+    #[command(flatten)]
+    names: Names,
+    #[command(flatten)]
+    common: Common,
 }
 
 // What `run` and `lock` share.
@@ -231,9 +259,11 @@ pub struct Run {
     /// Run under the hold that mutex lock printed this token for, or exit 77 if it is over
     #[arg(long, help_heading = JOB, value_parser = values::token)]
     pub token: Option<TokenPrefix>,
-    /// The job, with its arguments
+    /// The job, with its arguments, after --
     #[arg(last = true)]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    common: Common,
 }
 
 #[derive(Args)]
@@ -251,6 +281,8 @@ pub struct Lock {
     /// Print the token, names, revision, slot and time waited as JSON
     #[arg(long, help_heading = OUTPUT)]
     pub json: bool,
+    #[command(flatten)]
+    common: Common,
 }
 
 #[derive(Args)]
@@ -264,6 +296,8 @@ pub struct Unlock {
     /// End every hold of the names, whoever has it; a job is stopped first
     #[arg(long)]
     pub force: bool,
+    #[command(flatten)]
+    common: Common,
 }
 
 #[derive(Args)]
@@ -277,6 +311,8 @@ pub struct Renew {
     /// End the hold this long from now, which stops the job of a run; or 'forever'
     #[arg(long, value_name = "DURATION", value_parser = values::ttl, allow_negative_numbers = true)]
     pub ttl: Option<Ttl>,
+    #[command(flatten)]
+    common: Common,
 }
 
 #[derive(Args)]
@@ -287,6 +323,8 @@ pub struct Cancel {
     /// Withdraw only the waiter with this token, as status shows it
     #[arg(long, value_parser = values::token)]
     pub token: Option<TokenPrefix>,
+    #[command(flatten)]
+    common: Common,
 }
 
 #[derive(Args)]
@@ -303,6 +341,8 @@ pub struct Pause {
     /// Return once the holders are gone, or with 75 after this long; the pause stands either way
     #[arg(short, long, value_name = "DURATION", value_parser = values::wait, allow_negative_numbers = true)]
     pub wait: Option<Wait>,
+    #[command(flatten)]
+    common: Common,
 }
 
 #[derive(Args)]
@@ -322,6 +362,8 @@ pub struct Status {
     /// Print metrics in Prometheus's text format, with each name's last success and outcome
     #[arg(long, help_heading = OUTPUT)]
     pub prometheus: bool,
+    #[command(flatten)]
+    common: Common,
 }
 
 #[derive(Args)]
@@ -340,12 +382,8 @@ pub struct History {
     #[arg(long, help_heading = OUTPUT, value_name = "DURATION", value_parser = values::finite)]
     #[arg(allow_negative_numbers = true)]
     pub succeeded_within: Option<Duration>,
-}
-
-impl History {
-    pub fn limit(&self) -> usize {
-        self.limit.unwrap_or(HOLDS_KEPT)
-    }
+    #[command(flatten)]
+    common: Common,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

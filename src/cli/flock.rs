@@ -1,6 +1,6 @@
 //! Arguments in the form that flock(1) takes, and the `mutex` line that does the same.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use clap::Parser;
@@ -37,10 +37,21 @@ struct Flock {
     operands: Vec<OsString>,
 }
 
+/// What the line began with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lead {
+    /// `mutex` in the place of `flock`, to which every name is a file.
+    Program,
+    /// `mutex run` or `mutex lock`, whose writer knows of plain names.
+    Subcommand,
+}
+
 /// `None` if flock would not take these arguments.
-pub fn translate(arguments: &[OsString]) -> Option<Line> {
+pub fn translate(arguments: &[OsString], lead: Lead) -> Option<Line> {
     let flock = Flock::try_parse_from(arguments).ok()?;
     let (target, command) = flock.operands.split_first()?;
+    let is_plain_name = lead == Lead::Subcommand && !looks_like_file(target);
+    let name = if is_plain_name || names::is_path(target) { target.into() } else { Path::new(".").join(target) };
     let (subcommand, file, job) = match command {
         [] => {
             target.to_str()?.parse::<u32>().ok()?;
@@ -48,11 +59,9 @@ pub fn translate(arguments: &[OsString]) -> Option<Line> {
             (if flock.unlock { "unlock" } else { "lock" }, file, Vec::new())
         }
         _ if flock.unlock => return None,
-        [option, line] if option == "-c" || option == "--command" => {
-            ("run", path(target), vec!["-c".into(), line.clone()])
-        }
+        [option, line] if option == "-c" || option == "--command" => ("run", name, vec!["-c".into(), line.clone()]),
         [program, ..] if program.as_encoded_bytes().starts_with(b"-") => return None,
-        _ => ("run", path(target), [&["--".into()], command].concat()),
+        _ => ("run", name, [&["--".into()], command].concat()),
     };
     let mut words: Vec<OsString> = vec![subcommand.into(), file.into()];
     let mut add =
@@ -67,7 +76,6 @@ pub fn translate(arguments: &[OsString]) -> Option<Line> {
     Some(Line::new(words.into_iter().chain(job)))
 }
 
-/// To flock, every name is a file.
-fn path(file: &OsString) -> std::path::PathBuf {
-    if names::is_path(file) { file.into() } else { Path::new(".").join(file) }
+pub fn looks_like_file(word: &OsStr) -> bool {
+    word.as_encoded_bytes().iter().any(|byte| b"/.".contains(byte)) || Path::new(word).is_file()
 }

@@ -4,9 +4,12 @@ use std::error::Error as _;
 use std::ffi::OsString;
 
 use anyhow::{Error, anyhow};
+use clap::Command;
 use clap::error::{ContextKind, ErrorKind};
 
-use super::flock;
+use super::definition::Cli;
+use super::flock::{self, Lead};
+use super::line::quote;
 use super::misreadings::Check;
 use super::names::{self, Form};
 
@@ -32,46 +35,33 @@ fn from_flock(option: &str) -> Option<&'static str> {
 
 /// `arguments` are the words after `mutex`.
 fn as_flock(arguments: &[OsString]) -> Option<Error> {
-    let operands = match arguments.split_first()? {
-        (first, rest) if first == "run" || first == "lock" => rest,
-        (first, _) if first.as_encoded_bytes().iter().any(|byte| b"-/.".contains(byte)) => arguments,
-        _ => return None,
+    let line = match arguments.split_first()? {
+        (first, rest) if first == "run" || first == "lock" => flock::translate(rest, Lead::Subcommand),
+        (first, _) if is_option(first) || flock::looks_like_file(first) => flock::translate(arguments, Lead::Program),
+        _ => None,
     };
-    flock::translate(operands).map(|line| anyhow!("these are arguments for flock; write: {line}"))
+    line.map(|line| anyhow!("these are arguments for flock; write: {line}"))
+}
+
+fn is_option(word: &OsString) -> bool {
+    word.as_encoded_bytes().starts_with(b"-")
 }
 
 pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Error {
     let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
-    let has = |word: &str| arguments.iter().any(|argument| argument == word);
-    let (invalid, meant) = (context(ContextKind::InvalidArg), context(ContextKind::SuggestedArg));
-    let lacks_command = has("run") && !has("--") && !has("-c");
-    let is_unknown = matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand);
-    let has_subcommand = has("run") || has("lock");
-    if is_unknown
-        && (from_flock(&invalid).is_some() || !has_subcommand || arguments.iter().any(|word| names::is_path(word)))
-        && let Some(translation) = as_flock(arguments)
-    {
-        return translation;
-    }
-    match (error.kind(), from_flock(&invalid)) {
-        (ErrorKind::UnknownArgument, Some(fix)) if lacks_command => {
-            anyhow!("{invalid} is an option of flock: {fix}; and {SEPARATE}")
+    // Such as "--wait <DURATION>".
+    let invalid = context(ContextKind::InvalidArg);
+    let option = invalid.split(' ').next().unwrap_or_default();
+    match error.kind() {
+        ErrorKind::UnknownArgument => unknown_option(option, &context(ContextKind::SuggestedArg), arguments),
+        ErrorKind::InvalidSubcommand => {
+            let (typed, similar) = (context(ContextKind::InvalidSubcommand), context(ContextKind::SuggestedSubcommand));
+            as_flock(arguments).filter(|_| similar.is_empty()).unwrap_or_else(|| unknown_command(&typed, &similar))
         }
-        (ErrorKind::UnknownArgument, Some(fix)) if has_subcommand => anyhow!("{invalid} is an option of flock: {fix}"),
-        (ErrorKind::UnknownArgument, _) if lacks_command => {
-            anyhow!("unknown option {invalid}; if it is the job's, {SEPARATE}")
-        }
-        (ErrorKind::UnknownArgument, _) if !meant.is_empty() => {
-            anyhow!("unknown option {invalid}; did you mean {meant}?")
-        }
-        (ErrorKind::InvalidSubcommand, _) => {
-            unknown_command(&context(ContextKind::InvalidSubcommand), &context(ContextKind::SuggestedSubcommand))
-        }
-        (ErrorKind::ValueValidation, _) => {
-            let option = invalid.split(' ').next().unwrap_or_default();
+        ErrorKind::ValueValidation => {
             let cause = error.source().map(ToString::to_string).unwrap_or_default();
             let precedes_names =
-                has_subcommand && arguments.get(1).is_some_and(|word| word.as_encoded_bytes().starts_with(b"-"));
+                matches!(arguments, [first, second, ..] if (first == "run" || first == "lock") && is_option(second));
             match precedes_names && context(ContextKind::InvalidValue).starts_with(char::is_alphabetic) {
                 true => anyhow!("{option} needs a value, and may have taken the lock's name for it: {cause}"),
                 false => anyhow!("{option}: {cause}"),
@@ -85,13 +75,44 @@ pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Error {
     }
 }
 
+fn unknown_option(option: &str, similar: &str, arguments: &[OsString]) -> Error {
+    let definition = Cli::built();
+    let called = arguments.iter().find_map(|word| definition.find_subcommand(word)).map(Command::get_name);
+    let takes_lock = matches!(called, Some("run" | "lock"));
+    let fix = from_flock(option).filter(|_| takes_lock);
+    // A word of a flock job may well be the name of a subcommand.
+    let is_flock_like = called.is_none() || (is_option(&arguments[0]) && from_flock(option).is_some());
+    if (is_flock_like || fix.is_some() || arguments.iter().any(|word| names::is_path(word)))
+        && let Some(translation) = as_flock(arguments)
+    {
+        return translation;
+    }
+    let lacks_command = called == Some("run") && !arguments.iter().any(|word| word == "--" || word == "-c");
+    let takes_it = |subcommand: &&Command| {
+        subcommand.get_arguments().any(|arg| arg.get_long().is_some_and(|long| option.strip_prefix("--") == Some(long)))
+    };
+    let owners: Vec<_> = definition.get_subcommands().filter(takes_it).map(Command::get_name).collect();
+    match (fix, called) {
+        (Some(fix), _) if lacks_command => anyhow!("{option} is an option of flock: {fix}; and {SEPARATE}"),
+        (Some(fix), _) => anyhow!("{option} is an option of flock: {fix}"),
+        _ if lacks_command => anyhow!("unknown option {option}; if it is the job's, {SEPARATE}"),
+        (_, Some(called)) if owners.contains(&called) => {
+            anyhow!("{option} goes after the command: mutex {called} {option}")
+        }
+        _ if !owners.is_empty() => anyhow!("{option} is an option only of mutex {}", owners.join(", ")),
+        _ if !similar.is_empty() => anyhow!("unknown option {option}; did you mean {similar}?"),
+        (_, Some("run")) => anyhow!("unknown option {option}; if it is the job's, {SEPARATE}"),
+        _ => anyhow!("unknown option {option}; see --help"),
+    }
+}
+
 fn unknown_command(typed: &str, similar: &str) -> Error {
     let hint = match (typed, similar) {
         ("list" | "ls", _) => "did you mean status?".into(),
         (_, "") => "write mutex run NAME -- COMMAND".into(),
         _ => format!("did you mean {similar}?"),
     };
-    anyhow!("unknown command '{typed}'; {hint} (mutex --help lists them)")
+    anyhow!("unknown command {}; {hint} (mutex --help lists them)", quote(typed.as_ref()))
 }
 
 /// For a `run` with neither `--` nor `-c`.

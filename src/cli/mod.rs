@@ -30,7 +30,7 @@ use crate::exit::Exit;
 use crate::report::{self, Volume};
 use action::Action;
 use call::Call;
-use definition::{Cli, Command};
+use definition::{Cli, Command, Common};
 
 /// `arguments` begin with the program's name.
 pub fn parse(arguments: &[OsString]) -> Result<Action> {
@@ -46,11 +46,13 @@ fn action(arguments: &[OsString]) -> Result<Action> {
         Err(help) if !help.use_stderr() => return Ok(Action::Print(help.to_string())),
         Err(error) => return Err(hints::explain(&error, words)),
     };
-    let Cli { command, store, verbose, quiet } = Cli::from_arg_matches(&matches)?;
-    report::set_volume(Volume { quiet, verbose });
+    let Cli { command, common: before } = Cli::from_arg_matches(&matches)?;
     let (Some(command), Some((_, matches))) = (command, matches.subcommand()) else {
         bail!("a command is missing; try mutex run NAME -- COMMAND, or see mutex --help");
     };
+    let after = Common::from_arg_matches(matches)?;
+    report::set_volume(Volume { quiet: before.quiet || after.quiet, verbose: before.verbose || after.verbose });
+    let store = after.store.or(before.store);
     let call = || Call::new(words, matches, store.as_deref());
     Ok(match command {
         Command::Run(options) => Action::Run(request::run(options, &call())?),
@@ -63,7 +65,7 @@ fn action(arguments: &[OsString]) -> Result<Action> {
         Command::Status(options) => Action::Status(settings::status(&options, &call())?),
         Command::History(options) => Action::History(settings::history(&options, &call())?),
         Command::Revision(_) => Action::Revision(settings::revision(&call())?),
-        Command::Completions { shell } => Action::Print(completions::script(shell)?),
-        Command::Manual => Action::Print(manual::page()?),
+        Command::Completions { shell, .. } => Action::Print(completions::script(shell)?),
+        Command::Manual(_) => Action::Print(manual::page()?),
     })
 }

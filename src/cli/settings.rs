@@ -6,6 +6,7 @@ use super::action::{History, HistoryForm, Pause, Renew, Resume, Revision, Status
 use super::call::{Call, Target};
 use super::{definition, store};
 use crate::hold::request::Selection;
+use crate::model::history::HOLDS_KEPT;
 use crate::model::token::TokenPrefix;
 
 fn selection(token: Option<TokenPrefix>, call: &Call) -> Result<Selection> {
@@ -85,7 +86,7 @@ pub fn history(options: &definition::History, call: &Call) -> Result<History> {
         None => HistoryForm::Table,
     };
     let Target { address, source, names } = call.target()?;
-    Ok(History { address, source, names, limit: options.limit(), form })
+    Ok(History { address, source, names, limit: options.limit.unwrap_or(HOLDS_KEPT), form })
 }
 
 pub fn revision(call: &Call) -> Result<Revision> {
