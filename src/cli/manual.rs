@@ -19,6 +19,8 @@ pub fn page() -> Result<String> {
     top.render_name_section(&mut page)?;
 
     let mut roff = Roff::new();
+    // A hyphen that breaks a line would look like a part of an option.
+    roff.control("nh", []).control("ad", ["l"]);
     let usages = command.get_subcommands().map(|sub| sub.clone().render_usage().to_string().replace("Usage:", ""));
     verbatim(roff.control("SH", ["SYNOPSIS"]), &usages.collect::<Vec<_>>().join("\n"));
     for block in TEXT.replace("{wrappers}", &WRAPPERS.join(", ")).split("\n\n") {
