@@ -8,7 +8,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Arg, Command, ValueHint};
 use clap_complete::{Generator, shells};
 
-use super::definition::{Cli, Shell};
+use super::definition::{self, Cli, Shell};
 
 pub fn script(shell: Shell) -> Result<String> {
     Ok(match shell {
@@ -39,10 +39,8 @@ fn generate(generator: impl Generator) -> Result<String> {
 fn options_with_values() -> String {
     let command = Cli::built();
     let arguments = command.get_subcommands().flat_map(Command::get_arguments);
-    let spellings = arguments.filter(|arg| arg.get_action().takes_values() && arg.get_id() != "name").flat_map(|arg| {
-        [arg.get_long().map(|long| format!("--{long}")), arg.get_short().map(|short| format!("-{short}"))]
-    });
-    Vec::from_iter(spellings.flatten().collect::<BTreeSet<_>>()).join("|")
+    let options = arguments.filter(|arg| arg.get_action().takes_values() && arg.get_id() != "name");
+    Vec::from_iter(options.flat_map(definition::spellings).collect::<BTreeSet<_>>()).join("|")
 }
 
 /// Without these, a shell would offer file names.

@@ -52,6 +52,13 @@ impl Cli {
     }
 }
 
+/// Such as `--wait` and `-w`.
+pub fn spellings(arg: &clap::Arg) -> impl Iterator<Item = String> {
+    [arg.get_long().map(|long| format!("--{long}")), arg.get_short().map(|short| format!("-{short}"))]
+        .into_iter()
+        .flatten()
+}
+
 // These stand before or after the subcommand. clap's `global` would copy them into every
 // subcommand on every call.
 #[derive(Args)]

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use clap::Parser;
 
+use super::definition::Cli;
 use super::line::Line;
 use super::{misreadings, names};
 
@@ -19,8 +20,10 @@ struct Flock {
     unlock: bool,
     #[arg(short, long, aliases = ["nb", "nonblocking"])]
     nonblock: bool,
-    #[arg(short, long, alias = "timeout")]
+    #[arg(short, long)]
     wait: Option<OsString>,
+    #[arg(long)]
+    timeout: Option<OsString>,
     #[arg(short = 'E', long)]
     conflict_exit_code: Option<OsString>,
     #[arg(short = 'o', long)]
@@ -37,20 +40,25 @@ struct Flock {
     operands: Vec<OsString>,
 }
 
-/// What the line began with.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Lead {
-    /// `mutex` in the place of `flock`, to which every name is a file.
-    Program,
-    /// `mutex run` or `mutex lock`, whose writer knows of plain names.
-    Subcommand,
+impl Flock {
+    fn has_option_of_its_own(&self) -> bool {
+        let flags = [self.exclusive, self.unlock, self.nonblock, self.close, self.no_fork];
+        flags.contains(&true) || self.timeout.is_some() || self.conflict_exit_code.is_some()
+    }
 }
 
-/// `None` if flock would not take these arguments.
-pub fn translate(arguments: &[OsString], lead: Lead) -> Option<Line> {
-    let flock = Flock::try_parse_from(arguments).ok()?;
+/// `arguments` are the words after `mutex`, perhaps with `run` or `lock` in front. `None` if they
+/// were not written for flock.
+pub fn translate(arguments: &[OsString]) -> Option<Line> {
+    let has_subcommand = arguments.first().is_some_and(|first| first == "run" || first == "lock");
+    let flock = Flock::try_parse_from(&arguments[usize::from(has_subcommand)..]).ok()?;
     let (target, command) = flock.operands.split_first()?;
-    let is_plain_name = lead == Lead::Subcommand && !looks_like_file(target);
+    // To flock every name is a file, but whoever writes a subcommand knows of plain names.
+    let is_plain_name = has_subcommand && !looks_like_file(target);
+    let is_subcommand = !has_subcommand && Cli::built().find_subcommand(target).is_some();
+    if is_subcommand || (is_plain_name && !flock.has_option_of_its_own()) {
+        return None;
+    }
     let name = if is_plain_name || names::is_path(target) { target.into() } else { Path::new(".").join(target) };
     let (subcommand, file, job) = match command {
         [] => {
@@ -68,7 +76,7 @@ pub fn translate(arguments: &[OsString], lead: Lead) -> Option<Line> {
         |option: &str, value: Option<OsString>| words.extend(value.into_iter().flat_map(|it| [option.into(), it]));
     add("--store", flock.store);
     if !flock.unlock {
-        add("--wait", (!flock.nonblock).then(|| flock.wait.unwrap_or_else(|| "forever".into())));
+        add("--wait", (!flock.nonblock).then(|| flock.wait.or(flock.timeout).unwrap_or_else(|| "forever".into())));
         add("--on-locked", flock.conflict_exit_code);
         words.extend(flock.shared.then(|| "--shared".into()));
     }
@@ -77,5 +85,5 @@ pub fn translate(arguments: &[OsString], lead: Lead) -> Option<Line> {
 }
 
 pub fn looks_like_file(word: &OsStr) -> bool {
-    word.as_encoded_bytes().iter().any(|byte| b"/.".contains(byte)) || Path::new(word).is_file()
+    word.as_encoded_bytes().contains(&b'/') || word.as_encoded_bytes().ends_with(b".lock") || Path::new(word).is_file()
 }

@@ -7,11 +7,11 @@ use anyhow::{Error, anyhow};
 use clap::Command;
 use clap::error::{ContextKind, ErrorKind};
 
-use super::definition::Cli;
-use super::flock::{self, Lead};
+use super::definition::{self, Cli};
+use super::flock;
 use super::line::quote;
 use super::misreadings::Check;
-use super::names::{self, Form};
+use super::names::Form;
 
 const SEPARATE: &str = "put -- before the command: mutex run NAME -- COMMAND";
 
@@ -35,12 +35,7 @@ fn from_flock(option: &str) -> Option<&'static str> {
 
 /// `arguments` are the words after `mutex`.
 fn as_flock(arguments: &[OsString]) -> Option<Error> {
-    let line = match arguments.split_first()? {
-        (first, rest) if first == "run" || first == "lock" => flock::translate(rest, Lead::Subcommand),
-        (first, _) if is_option(first) || flock::looks_like_file(first) => flock::translate(arguments, Lead::Program),
-        _ => None,
-    };
-    line.map(|line| anyhow!("these are arguments for flock; write: {line}"))
+    flock::translate(arguments).map(|line| anyhow!("these are arguments for flock; write: {line}"))
 }
 
 fn is_option(word: &OsString) -> bool {
@@ -53,10 +48,12 @@ pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Error {
     let invalid = context(ContextKind::InvalidArg);
     let option = invalid.split(' ').next().unwrap_or_default();
     match error.kind() {
-        ErrorKind::UnknownArgument => unknown_option(option, &context(ContextKind::SuggestedArg), arguments),
+        ErrorKind::UnknownArgument => as_flock(arguments)
+            .unwrap_or_else(|| unknown_option(option, &context(ContextKind::SuggestedArg), arguments)),
         ErrorKind::InvalidSubcommand => {
             let (typed, similar) = (context(ContextKind::InvalidSubcommand), context(ContextKind::SuggestedSubcommand));
-            as_flock(arguments).filter(|_| similar.is_empty()).unwrap_or_else(|| unknown_command(&typed, &similar))
+            let translation = as_flock(arguments).filter(|_| flock::looks_like_file(typed.as_ref()));
+            translation.unwrap_or_else(|| unknown_command(&typed, &similar))
         }
         ErrorKind::ValueValidation => {
             let cause = error.source().map(ToString::to_string).unwrap_or_default();
@@ -78,18 +75,10 @@ pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Error {
 fn unknown_option(option: &str, similar: &str, arguments: &[OsString]) -> Error {
     let definition = Cli::built();
     let called = arguments.iter().find_map(|word| definition.find_subcommand(word)).map(Command::get_name);
-    let takes_lock = matches!(called, Some("run" | "lock"));
-    let fix = from_flock(option).filter(|_| takes_lock);
-    // A word of a flock job may well be the name of a subcommand.
-    let is_flock_like = called.is_none() || (is_option(&arguments[0]) && from_flock(option).is_some());
-    if (is_flock_like || fix.is_some() || arguments.iter().any(|word| names::is_path(word)))
-        && let Some(translation) = as_flock(arguments)
-    {
-        return translation;
-    }
+    let fix = from_flock(option).filter(|_| matches!(called, Some("run" | "lock")));
     let lacks_command = called == Some("run") && !arguments.iter().any(|word| word == "--" || word == "-c");
     let takes_it = |subcommand: &&Command| {
-        subcommand.get_arguments().any(|arg| arg.get_long().is_some_and(|long| option.strip_prefix("--") == Some(long)))
+        subcommand.get_arguments().flat_map(definition::spellings).any(|spelling| spelling == option)
     };
     let owners: Vec<_> = definition.get_subcommands().filter(takes_it).map(Command::get_name).collect();
     match (fix, called) {
@@ -121,8 +110,7 @@ pub fn missing_command(check: &Check) -> Error {
     else {
         return anyhow!("the command is missing; write mutex run NAME -- COMMAND, or mutex run NAME -c 'SHELL LINE'");
     };
-    let translation = names::is_path(check.words[0].text).then(|| as_flock(check.arguments)).flatten();
-    translation.unwrap_or_else(|| {
+    as_flock(check.arguments).unwrap_or_else(|| {
         anyhow!("-- is missing between the name and the command; write: {}", check.with_command_at(rank))
     })
 }

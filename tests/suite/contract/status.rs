@@ -20,8 +20,21 @@ on_every_store!(
     status_locks_nobody_out,
 );
 
-const FIELDS: [&str; 12] =
-    ["age_seconds", "expires", "host", "mode", "note", "pid", "program", "revision", "since", "slot", "token", "user"];
+const FIELDS: [&str; 13] = [
+    "age_seconds",
+    "expires",
+    "host",
+    "mode",
+    "note",
+    "pid",
+    "program",
+    "revision",
+    "since",
+    "slot",
+    "state",
+    "token",
+    "user",
+];
 
 fn fields(entry: &Value) -> Vec<&String> {
     entry.as_object().unwrap().keys().collect()
@@ -42,6 +55,7 @@ fn json_describes_a_holder(store: &Store) {
     assert_eq!(fields(entry), FIELDS);
     let expected = json!({
         "token": holder.token,
+        "state": "held",
         "mode": "exclusive",
         "program": "sh",
         "pid": holder.job,

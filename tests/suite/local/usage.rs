@@ -11,7 +11,9 @@ tests!(
     a_doubtful_duration,
     a_misspelling,
     on_locked_does_not_hide_a_usage_error,
-    help_has_examples,
+    options_that_make_no_sense_together,
+    an_option_in_the_wrong_place,
+    help_begins_with_examples_and_fits_100_columns,
     a_command_after_lock,
     what_only_looks_like_a_mistake_is_accepted,
 );
@@ -84,19 +86,63 @@ fn a_doubtful_duration() {
 }
 
 fn a_misspelling() {
-    assert_teaches(&[("mutex stauts", "status"), ("mutex run db --shard -- echo ran", "--shared")]);
+    assert_teaches(&[
+        ("mutex stauts", "status"),
+        ("mutex list", "status"),
+        ("mutex ls", "status"),
+        ("mutex run db --shard -- echo ran", "--shared"),
+    ]);
 }
 
 fn on_locked_does_not_hide_a_usage_error() {
     assert_teaches(&[("mutex run '' -q --on-locked succeed -- echo ran", "empty")]);
 }
 
-fn help_has_examples() {
+fn options_that_make_no_sense_together() {
+    assert_teaches(&[
+        ("mutex run a --once-per 1d --shared -- echo ran", "--shared"),
+        ("mutex run a --once-per 1d --slots 2 -- echo ran", "--slots"),
+        ("mutex run a b --once-per 1d --any 1 -- echo ran", "--any"),
+        ("mutex run a --once-per 1d --reentrant -- echo ran", "--reentrant"),
+        ("mutex run a --once-per 7h -- echo ran", "divide a day"),
+        ("mutex run a --once-per 0 -- echo ran", "divide a day"),
+        ("mutex run a --replace all --shared -- echo ran", "--shared"),
+        ("mutex run a --replace all --reentrant -- echo ran", "--reentrant"),
+        ("mutex lock a b --replace waiters --any 1", "--any"),
+        ("mutex lock a b --any 3", "3 names"),
+        ("mutex lock a --any 0", "from 1"),
+        ("mutex lock a --any 1 --if-revision 5", "--if-revision"),
+        ("mutex run a b --any 1 --reentrant -- echo ran", "--reentrant"),
+        ("mutex run --token 5d3c1c1e --wait 5 -- echo ran", "--wait"),
+        ("mutex run a --token 5d3c1c1e --once-per 1d -- echo ran", "--once-per"),
+        ("mutex lock a --detach --ttl 1h --on-lost stop", "--on-lost"),
+        ("mutex status --json --prometheus", "--prometheus"),
+        ("mutex history --succeeded-within 1h", "name"),
+        ("mutex history a --succeeded-within 1h --json", "--json"),
+        ("mutex cancel", "name"),
+        ("mutex pause", "name"),
+        ("mutex resume", "name"),
+    ]);
+}
+
+fn an_option_in_the_wrong_place() {
+    assert_teaches(&[
+        ("mutex lock a --once-per 1d", "only of mutex run"),
+        ("mutex --ttl 1h run a -- echo ran", "mutex run --ttl"),
+        ("mutex -w 5 run a -- echo ran", "mutex run -w"),
+        ("mutex lock --name $unset --detach", "--name"),
+    ]);
+    Store::local().mutex("--store ./other -v run a -- echo ran").run().exits(0).prints("ran\n").says("mutex: 20");
+}
+
+fn help_begins_with_examples_and_fits_100_columns() {
     let store = Store::local();
-    for command in ["", "run", "lock", "unlock", "renew", "status", "revision"] {
+    for command in ["", "run", "lock", "unlock", "renew", "cancel", "pause", "resume", "status", "history", "revision"]
+    {
         let help = store.mutex(&format!("{command} --help")).run().exits(0);
-        assert!(help.stdout.contains("Example"), "{help}");
+        assert!(help.stdout.starts_with("Example") && help.stdout.lines().all(|line| line.len() <= 100), "{help}");
     }
+    store.mutex("run --help").run().shows("\nWaiting:\n").shows("stops the job");
 }
 
 fn a_command_after_lock() {
