@@ -1,12 +1,17 @@
-//! Usage errors that say what was probably meant.
+//! What to say of a line that cannot be parsed.
 
+use std::error::Error as _;
 use std::ffi::OsString;
 
-use anyhow::{Error, Result, anyhow, bail};
-use clap::ArgMatches;
+use anyhow::{Error, anyhow};
+use clap::Command;
 use clap::error::{ContextKind, ErrorKind};
 
-use crate::owner::{Command, SHELLS};
+use super::definition::{self, Cli};
+use super::flock;
+use super::line::quote;
+use super::misreadings::Check;
+use super::names::Form;
 
 const SEPARATE: &str = "put -- before the command: mutex run NAME -- COMMAND";
 
@@ -19,34 +24,45 @@ fn from_flock(option: &str) -> Option<&'static str> {
         "--timeout" => "write --wait DURATION to limit the wait, or --ttl DURATION to limit the job",
         "-x" | "-e" | "--exclusive" => "a lock is exclusive unless it is --shared, so leave it out",
         "-u" | "--unlock" => "write mutex unlock NAME",
-        "-o" | "--close" | "-F" | "--no-fork" => "the job never inherits the lock, so leave it out",
+        "-o" | "--close" | "-F" | "--no-fork" => {
+            "what a job leaves running after it succeeds keeps no lock, so leave it out"
+        }
         "--conflict-exit-code" => "write --on-locked CODE",
         "--command" => "write -c 'SHELL LINE'",
         _ => return None,
     })
 }
 
+/// `arguments` are the words after `mutex`.
+fn as_flock(arguments: &[OsString]) -> Option<Error> {
+    flock::translate(arguments).map(|line| anyhow!("these are arguments for flock; write: {line}"))
+}
+
+fn is_option(word: &OsString) -> bool {
+    word.as_encoded_bytes().starts_with(b"-")
+}
+
 pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Error {
     let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
-    let has = |word: &str| arguments.iter().any(|argument| argument == word);
-    let (invalid, meant) = (context(ContextKind::InvalidArg), context(ContextKind::SuggestedArg));
-    let lacks_command = has("run") && !has("--") && !has("-c");
-    match (error.kind(), from_flock(&invalid)) {
-        (ErrorKind::UnknownArgument, Some(fix)) if lacks_command => {
-            anyhow!("{invalid} is an option of flock: {fix}; and {SEPARATE}")
+    // Such as "--wait <DURATION>".
+    let invalid = context(ContextKind::InvalidArg);
+    let option = invalid.split(' ').next().unwrap_or_default();
+    match error.kind() {
+        ErrorKind::UnknownArgument => as_flock(arguments)
+            .unwrap_or_else(|| unknown_option(option, &context(ContextKind::SuggestedArg), arguments)),
+        ErrorKind::InvalidSubcommand => {
+            let (typed, similar) = (context(ContextKind::InvalidSubcommand), context(ContextKind::SuggestedSubcommand));
+            let translation = as_flock(arguments).filter(|_| flock::looks_like_file(typed.as_ref()));
+            translation.unwrap_or_else(|| unknown_command(&typed, &similar))
         }
-        (ErrorKind::UnknownArgument, Some(fix)) => anyhow!("{invalid} is an option of flock: {fix}"),
-        (ErrorKind::UnknownArgument, _) if !meant.is_empty() && !lacks_command => {
-            anyhow!("unknown option {invalid}; did you mean {meant}?")
-        }
-        (ErrorKind::UnknownArgument, _) if lacks_command => {
-            anyhow!("unknown option {invalid}; if it is the job's, {SEPARATE}")
-        }
-        (ErrorKind::InvalidSubcommand, _) => {
-            let meant = Some(context(ContextKind::SuggestedSubcommand)).filter(|meant| !meant.is_empty());
-            let meant = meant
-                .map_or_else(|| "write mutex run NAME -- COMMAND".into(), |meant| format!("did you mean {meant}?"));
-            anyhow!("unknown command '{}'; {meant} (mutex --help lists them)", context(ContextKind::InvalidSubcommand))
+        ErrorKind::ValueValidation => {
+            let cause = error.source().map(ToString::to_string).unwrap_or_default();
+            let precedes_names =
+                matches!(arguments, [first, second, ..] if (first == "run" || first == "lock") && is_option(second));
+            match precedes_names && context(ContextKind::InvalidValue).starts_with(char::is_alphabetic) {
+                true => anyhow!("{option} needs a value, and may have taken the lock's name for it: {cause}"),
+                false => anyhow!("{option}: {cause}"),
+            }
         }
         _ => {
             let text = error.to_string();
@@ -56,41 +72,45 @@ pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Error {
     }
 }
 
-/// `mutex lock job -- ./job.sh` would lock two names and run nothing.
-pub fn refuse_command_after_lock(subcommand: &str, matches: &ArgMatches, arguments: &[OsString]) -> Result<()> {
-    let after = arguments.iter().skip_while(|&argument| argument != "--").skip(1).count();
-    if subcommand == "lock" && after > 0 && matches.get_raw("names").is_some_and(|names| names.len() > after) {
-        bail!("mutex lock runs no command; write mutex run NAME -- COMMAND");
-    }
-    Ok(())
-}
-
-pub fn missing_command(names: &[OsString]) -> Error {
-    match names {
-        [name, program, more @ ..] => {
-            let more = if more.is_empty() { "" } else { " ..." };
-            anyhow!(
-                "-- is missing between the name and the command; write mutex run {} -- {}{more}",
-                name.display(),
-                program.display()
-            )
-        }
-        _ => anyhow!("the command is missing; write mutex run NAME -- COMMAND, or mutex run NAME -c 'SHELL LINE'"),
-    }
-}
-
-/// `mutex run job bash -c '...'` would lock the names job and bash, and run the line with sh.
-pub fn refuse_shell_as_name(names: &[OsString]) -> Result<()> {
-    let takes_a_line = |word: &&OsString| {
-        let (text, command) = (word.to_string_lossy(), Command::new(std::slice::from_ref(word)));
-        let is_program = text.starts_with('/') || !text.contains('/');
-        is_program && (SHELLS.contains(&command.name()) || ["python", "python3"].contains(&command.name()))
+fn unknown_option(option: &str, similar: &str, arguments: &[OsString]) -> Error {
+    let definition = Cli::built();
+    let called = arguments.iter().find_map(|word| definition.find_subcommand(word)).map(Command::get_name);
+    let fix = from_flock(option).filter(|_| matches!(called, Some("run" | "lock")));
+    let lacks_command = called == Some("run") && !arguments.iter().any(|word| word == "--" || word == "-c");
+    let takes_it = |subcommand: &&Command| {
+        subcommand.get_arguments().flat_map(definition::spellings).any(|spelling| spelling == option)
     };
-    match names.iter().skip(1).find(takes_a_line) {
-        Some(shell) => bail!(
-            "is '{}' a lock or the command? For the command, {SEPARATE}; for a lock, name it first",
-            shell.display()
-        ),
-        None => Ok(()),
+    let owners: Vec<_> = definition.get_subcommands().filter(takes_it).map(Command::get_name).collect();
+    match (fix, called) {
+        (Some(fix), _) if lacks_command => anyhow!("{option} is an option of flock: {fix}; and {SEPARATE}"),
+        (Some(fix), _) => anyhow!("{option} is an option of flock: {fix}"),
+        _ if lacks_command => anyhow!("unknown option {option}; if it is the job's, {SEPARATE}"),
+        (_, Some(called)) if owners.contains(&called) => {
+            anyhow!("{option} goes after the command: mutex {called} {option}")
+        }
+        _ if !owners.is_empty() => anyhow!("{option} is an option only of mutex {}", owners.join(", ")),
+        _ if !similar.is_empty() => anyhow!("unknown option {option}; did you mean {similar}?"),
+        (_, Some("run")) => anyhow!("unknown option {option}; if it is the job's, {SEPARATE}"),
+        _ => anyhow!("unknown option {option}; see --help"),
     }
+}
+
+fn unknown_command(typed: &str, similar: &str) -> Error {
+    let hint = match (typed, similar) {
+        ("list" | "ls", _) => "did you mean status?".into(),
+        (_, "") => "write mutex run NAME -- COMMAND".into(),
+        _ => format!("did you mean {similar}?"),
+    };
+    anyhow!("unknown command {}; {hint} (mutex --help lists them)", quote(typed.as_ref()))
+}
+
+/// For a `run` with neither `--` nor `-c`.
+pub fn missing_command(check: &Check) -> Error {
+    let Some(Form::Bare(rank)) = check.words.iter().skip(1).map(|word| word.form).find(|&form| form != Form::Explicit)
+    else {
+        return anyhow!("the command is missing; write mutex run NAME -- COMMAND, or mutex run NAME -c 'SHELL LINE'");
+    };
+    as_flock(check.arguments).unwrap_or_else(|| {
+        anyhow!("-- is missing between the name and the command; write: {}", check.with_command_at(rank))
+    })
 }
