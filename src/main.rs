@@ -1,18 +1,17 @@
 //! Named locks for shell scripts, cron jobs and CI steps.
 //! docs/architecture.md is the map of this crate.
 
-// The entry point is `sys::start::main`, which says why.
+// `sys::start` says why it has an entry point of its own.
 #![cfg_attr(not(test), no_main)]
+// A build without a server has no use for some of what stores share.
+#![cfg_attr(not(feature = "server"), allow(dead_code))]
 
 mod cli;
 mod commands;
-mod duration;
 mod exit;
 mod hold;
-mod job;
-mod name;
-mod owner;
-mod queue;
+mod model;
+mod process;
 mod report;
 mod store;
 #[allow(unsafe_code)]
@@ -22,11 +21,9 @@ use std::ffi::OsString;
 
 use exit::Exit;
 
+sys::start::entry_point!(run);
+
 fn run(arguments: &[OsString]) -> Exit {
-    let outcome = cli::parse(arguments).and_then(commands::execute);
-    outcome.unwrap_or_else(|error| {
-        report::error(&error);
-        // Any other error came from the store or the system.
-        Exit::of(&error).unwrap_or(Exit::UNAVAILABLE)
-    })
+    hold::event::listen(report::events::show);
+    cli::parse(arguments).and_then(commands::execute).unwrap_or_else(|error| commands::fail(&error))
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::exit::Exit;
+use crate::hold::outcome::Refusal;
 use crate::hold::request::{JobSpec, Ownership, Request, Selection, Wait};
 use crate::model::name::Name;
 use crate::report::status::Source;
@@ -28,6 +29,17 @@ pub enum Action {
 pub struct Fallback {
     pub on_locked: Exit,
     pub on_conflict: Exit,
+}
+
+impl Fallback {
+    pub fn exit_for(self, refusal: &Refusal) -> Exit {
+        match refusal {
+            Refusal::Conflict(..) => self.on_conflict,
+            // A deadlock is a fault of the scripts, which no option may hide.
+            Refusal::Cycle(..) => Exit::LOCKED_OUT,
+            _ => self.on_locked,
+        }
+    }
 }
 
 pub struct Run {

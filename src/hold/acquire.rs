@@ -165,9 +165,9 @@ impl Acquirer<'_> {
     fn look(&mut self, scope: Option<Scope>) -> Result<Look> {
         let renewal = self.waiting.renew_if_due()?;
         let Waiting { entries, link, claimant, claim, deadline, .. } = &mut self.waiting;
-        let Entries { store, names, .. } = &mut **entries;
+        let Entries { store, names, flocks, .. } = &mut **entries;
         let mut turn = Turn {
-            flocks: &mut entries.flocks,
+            flocks,
             claimant: &mut **claimant,
             proof_of_life: store.proof_of_life().map(|fd| fd.try_clone_to_owned()).transpose()?,
             may_wait: !deadline.has_passed(),

@@ -51,7 +51,7 @@ pub struct Voice<'a> {
     pub lost_line: LostLine<'a>,
 }
 
-pub fn lock(request: &Request, ownership: Ownership, voice: Voice, conclude: Conclude) -> Result<Exit> {
+pub fn lock<'a>(request: &'a Request, ownership: Ownership, voice: Voice<'a>, conclude: Conclude) -> Result<Exit> {
     let script = match ownership {
         Ownership::Caller => Script { owner: Some(owner::find()?), kind: Kind::Lock },
         Ownership::Pid(pid) => Script { owner: Some(owner::named(pid)?), kind: Kind::Lock },

@@ -107,7 +107,7 @@ pub fn outcome_word(outcome: &Outcome) -> &'static str {
         Outcome::Stopped(Ending::Expired(_)) => "expired",
         Outcome::Stopped(Ending::Forced(_) | Ending::Replaced(_)) => "forced",
         Outcome::Stopped(Ending::Lost) => "lost",
-        Outcome::Released | Outcome::Resumed(_) => "released",
+        Outcome::Released | Outcome::OwnerEnded | Outcome::Resumed(_) => "released",
     }
 }
 
@@ -122,7 +122,7 @@ fn ended_by(outcome: &Outcome) -> Option<&User> {
 /// What the outcome's word leaves out.
 fn outcome_detail(outcome: &Outcome) -> Option<String> {
     match outcome {
-        Outcome::Exited(0) | Outcome::Released => None,
+        Outcome::Exited(0) | Outcome::Released | Outcome::OwnerEnded => None,
         Outcome::Exited(code) => Some(format!("exit {code}")),
         Outcome::Killed(signal) => Some(format!("signal {signal}")),
         Outcome::Stopped(ending) => Some(holder::cause(ending)),

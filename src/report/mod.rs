@@ -1,8 +1,11 @@
 //! All that `mutex` prints: data on stdout, and messages on stderr.
 
+pub mod denial;
+pub mod events;
 pub mod history;
 pub mod holder;
 pub mod prometheus;
+pub mod refusal;
 pub mod status;
 mod table;
 mod time;
@@ -56,9 +59,14 @@ fn to_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
+/// A message as it stands on stderr.
+pub fn line(message: impl Display) -> String {
+    format!("mutex: {}\n", printable(message))
+}
+
 /// Always shown.
 pub fn say(message: impl Display) {
-    to_stderr(&format!("mutex: {}\n", printable(message)));
+    to_stderr(&line(message));
 }
 
 /// A word of waiting or of being locked out, which `-q` hides.

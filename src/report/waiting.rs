@@ -1,87 +1,63 @@
 //! Telling a caller what it is waiting for.
 
-use std::fmt;
 use std::io::stderr;
 use std::time::Duration;
 
-use nix::unistd::{getpgrp, tcgetpgrp};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 
 use super::holder::{FOREIGN, Holder};
 use super::{note, printable, to_stderr, volume};
-use crate::duration;
-use crate::name::{self, Name};
-use crate::store::Lock;
-use crate::store::entry::{Stamp, Token};
+use crate::hold::outcome::{Cause, Standing, WaitDisplay};
+use crate::model::duration;
+use crate::model::name::{self, Name};
 use crate::sys::clock::Instant;
 
-/// Counting further would make each waiter of a long queue read all of it.
-pub const SHOWN_PLACES: usize = 100;
+const COUNTED: usize = Standing::COUNTED_PLACES;
 const QUIET_START: Duration = Duration::from_secs(10);
 const REDRAW: Duration = Duration::from_secs(1);
 
-/// A lock as one caller finds it.
-pub struct Standing {
-    pub name: Name,
-    pub token: Token,
-    pub found: Option<(Lock, Stamp)>,
-    pub foreign: bool,
-    pub settling: bool,
+fn waiters_ahead(standing: &Standing) -> usize {
+    standing.snapshot.as_ref().map_or(0, |snapshot| snapshot.locks[0].waiters_ahead(standing.place).count())
 }
 
-impl Standing {
-    fn waiters_ahead(&self) -> usize {
-        self.found
-            .as_ref()
-            .map_or(0, |(lock, _)| lock.ahead_of(self.token).filter(|entry| entry.grant.is_none()).count())
-    }
+fn who_keeps(standing: &Standing) -> String {
+    let Some(snapshot) = &standing.snapshot else { return format!("{} is taken", standing.name) };
+    let lock = &snapshot.locks[0];
+    let holders: Vec<_> = lock.holders(snapshot.now).map(|record| Holder::new(record, snapshot)).collect();
+    let state = match (&holders[..], standing.cause) {
+        ([], Cause::Settling) => "is on a server that has just started, and grants nothing until earlier leases are over".into(),
+        ([], Cause::Flock) => format!("is held by {FOREIGN}"),
+        ([], Cause::Queue) => match lock.waiters_ahead(standing.place).find(|waiter| waiter.counts(snapshot.now)) {
+            Some(next) => format!("is next for a waiter, {} (if that is suspended, it is passed after 5s)", Holder::new(next, snapshot)),
+            None => "was taken a moment ago".into(),
+        },
+        ([pause, ..], _) if pause.record.is_pause() => format!("is paused: {pause}"),
+        ([only], _) => format!("is held by {only}"),
+        ([first, more @ ..], _) => format!("is held by {first}, and by {} more", more.len()),
+    };
+    format!("{} {state}", standing.name)
+}
 
-    fn place(&self) -> String {
-        match self.waiters_ahead() {
-            SHOWN_PLACES.. => format!("past place {SHOWN_PLACES} in the queue"),
-            ahead => format!("place {} in the queue", ahead + 1),
-        }
-    }
-
-    fn holders(&self) -> String {
-        let holders: Vec<_> =
-            self.found.iter().flat_map(|(lock, now)| lock.holders().map(|entry| Holder::new(entry, *now))).collect();
-        let state = match &holders[..] {
-            _ if self.settling => {
-                "is on a server that has just started, and grants nothing until earlier leases are over".into()
-            }
-            [] if self.foreign => format!("is held by {FOREIGN}"),
-            [] => match self
-                .found
-                .as_ref()
-                .and_then(|(lock, now)| Some(Holder::new(lock.ahead_of(self.token).next()?, *now)))
-            {
-                Some(next) => format!(
-                    "is next for a waiter, {next} (if that is suspended, continue it or run mutex unlock --token {})",
-                    next.entry.token
-                ),
-                None => "was taken a moment ago".into(),
-            },
-            [only] => format!("is held by {only}"),
-            [first, more @ ..] => format!("is held by {first}, and by {} more", more.len()),
-        };
-        format!("{} {state}", self.name)
+pub fn describe(standing: &Standing) -> String {
+    match waiters_ahead(standing) {
+        0 => who_keeps(standing),
+        COUNTED.. => format!("{}, with {COUNTED} or more waiting", who_keeps(standing)),
+        waiters => format!("{}, with {waiters} waiting", who_keeps(standing)),
     }
 }
 
-impl fmt::Display for Standing {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.waiters_ahead() {
-            0 => f.write_str(&self.holders()),
-            SHOWN_PLACES.. => write!(f, "{}, with {SHOWN_PLACES} or more waiting", self.holders()),
-            waiters => write!(f, "{}, with {waiters} waiting", self.holders()),
-        }
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub enum Logging {
+    Everywhere,
+    TerminalOnly,
 }
 
 /// One live line on a terminal. Elsewhere one line after a while, and one at the grant.
 pub struct Progress {
     began: Instant,
-    logs: bool,
+    logging: Logging,
+    /// The caller's process group, which the supervisor leaves.
+    group: Pid,
     state: State,
 }
 
@@ -94,46 +70,44 @@ enum State {
     Silent,
 }
 
-/// A background job must not draw over the prompt.
-fn has_terminal() -> bool {
-    tcgetpgrp(stderr()) == Ok(getpgrp()) && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+impl Progress {
+    pub fn new(logging: Logging) -> Self {
+        Self { began: Instant::now(), logging, group: getpgrp(), state: if volume().quiet { State::Silent } else { State::Fresh } }
+    }
+
+    /// A background job must not draw over the prompt.
+    fn has_terminal(&self) -> bool {
+        tcgetpgrp(stderr()) == Ok(self.group) && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+    }
 }
 
-impl Progress {
-    pub fn new(began: Instant, logs: bool) -> Self {
-        Self { began, logs, state: if volume().quiet { State::Silent } else { State::Fresh } }
-    }
+fn in_seconds(time: Duration) -> String {
+    duration::show(Duration::from_secs(time.as_secs()))
+}
 
-    pub fn silence(&mut self) {
-        self.state = State::Silent;
-    }
-
-    /// When `show` is wanted next.
-    pub fn due(&mut self) -> Option<Instant> {
+impl WaitDisplay for Progress {
+    fn due(&mut self) -> Option<Instant> {
         match self.state {
             State::Fresh => {
-                self.state = if has_terminal() && !volume().verbose {
-                    State::Live { redraw: self.began }
-                } else {
-                    State::Patient
-                };
+                let is_live = self.has_terminal() && !volume().verbose;
+                self.state = if is_live { State::Live { redraw: self.began } } else { State::Patient };
                 self.due()
             }
             State::Live { redraw } => Some(redraw),
-            State::Patient => self.logs.then(|| self.began + QUIET_START),
+            State::Patient => (self.logging == Logging::Everywhere).then(|| self.began + QUIET_START),
             State::Announced | State::Silent => None,
         }
     }
 
-    fn waited(&self) -> String {
-        duration::show(Duration::from_secs(self.began.elapsed().as_secs()))
-    }
-
-    pub fn show(&mut self, standing: &Standing) {
-        let line = format!("waiting {}, {}: {}", self.waited(), standing.place(), standing.holders());
+    fn show(&mut self, standing: &Standing) {
+        let place = match waiters_ahead(standing) {
+            COUNTED.. => format!("past place {COUNTED}"),
+            ahead => format!("place {}", ahead + 1),
+        };
+        let line = format!("waiting {}, {place} in the queue: {}", in_seconds(self.began.elapsed()), who_keeps(standing));
         if let State::Live { redraw } = &mut self.state {
-            *redraw = Instant::now() + REDRAW;
-            if has_terminal() {
+            *redraw = Instant::after(REDRAW);
+            if self.has_terminal() {
                 // With wrapping off, a long line stays one line.
                 to_stderr(&format!("\r\x1b[K\x1b[?7lmutex: {}\x1b[?7h", printable(line)));
             }
@@ -143,17 +117,13 @@ impl Progress {
         }
     }
 
-    pub fn granted(self, names: &[Name]) {
-        if self.state == State::Announced {
-            note(format_args!("got {} after waiting {}", name::list(names), self.waited()));
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if matches!(self.state, State::Live { .. }) && has_terminal() {
-            to_stderr("\r\x1b[K");
+    fn finish(&mut self, granted: &[Name], waited: Duration) {
+        match self.state {
+            State::Live { .. } if self.has_terminal() => to_stderr("\r\x1b[K"),
+            State::Announced if !granted.is_empty() => {
+                note(format_args!("got {} after waiting {}", name::list(granted), in_seconds(waited)));
+            }
+            _ => {}
         }
     }
 }

@@ -1,0 +1,25 @@
+//! `mutex pause` and `mutex resume`: let holders finish, and grant nothing new.
+
+use anyhow::Result;
+
+use crate::cli::action::{Pause, Resume};
+use crate::exit::Exit;
+use crate::hold::control;
+use crate::model::name;
+use crate::report;
+use crate::report::holder::Holder;
+
+pub fn pause(Pause { address, names, note, ttl, wait }: Pause) -> Result<Exit> {
+    let Some(hold) = control::pause(&address, &names, note, ttl, wait)? else {
+        report::step(format_args!("paused {}", name::list(&names)));
+        return Ok(Exit::SUCCESS);
+    };
+    let holder = Holder::new(&hold.record, &hold.snapshot);
+    report::note(format_args!("{} is paused, but still held by {holder}; the pause stands until mutex resume", hold.name));
+    Ok(Exit::LOCKED_OUT)
+}
+
+pub fn resume(Resume { address, names }: &Resume) -> Result<()> {
+    control::resume(address, names)?.iter().for_each(|name| report::note(format_args!("{name} was not paused")));
+    Ok(())
+}
