@@ -7,6 +7,7 @@ mod local;
 mod recipes;
 mod remote;
 mod soak;
+mod upgrade;
 
 use std::process::ExitCode;
 

@@ -1,7 +1,7 @@
 //! Holders never exceed the limit, whatever happens to a `mutex` process.
 
 use super::{INCREMENT, count_with};
-use crate::harness::{Launch, Signal, Store, is_alive, on_every_store, signal};
+use crate::harness::{Launch, Signal, Store, on_every_store, signal_all};
 
 on_every_store!(
     a_lock_is_taken_exactly_while_its_job_runs,
@@ -9,7 +9,6 @@ on_every_store!(
     eight_workers_count_to_200_through_lock,
     callers_that_do_not_wait_never_overlap,
     a_bare_environment_is_locked_out_too,
-    the_hold_lasts_as_long_as_the_job_after_mutex_is_killed,
     killing_any_helper_process_admits_nobody,
     a_suspended_mutex_keeps_the_hold,
     a_killed_process_group_frees_the_lock,
@@ -56,26 +55,12 @@ fn a_bare_environment_is_locked_out_too(store: &Store) {
     store.sh(bare).run().exits(75).prints("");
 }
 
-fn the_hold_lasts_as_long_as_the_job_after_mutex_is_killed(store: &Store) {
-    let mut holder = store.hold("a");
-    let waiter = store.queue("a");
-    holder.mutex.signal(Signal::SIGKILL);
-    holder.mutex.wait();
-    assert_eq!(store.holders("a")[0]["token"], holder.token);
-    store.assert_entries("a", 1, 1);
-    assert!(is_alive(holder.job));
-
-    holder.mutex.close_stdin();
-    waiter.granted().release();
-    store.assert_free("a");
-}
-
 fn killing_any_helper_process_admits_nobody(store: &Store) {
     let holder = store.hold("a");
     let mut helpers = store.processes();
     helpers.retain(|&pid| pid != holder.job && pid != holder.mutex.pid());
     for helper in helpers {
-        signal(helper, Signal::SIGKILL);
+        signal_all(&[helper], Signal::SIGKILL);
         store.assert_taken("a");
     }
     holder.release();

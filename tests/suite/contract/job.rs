@@ -7,7 +7,7 @@ on_every_store!(
     the_job_gets_the_streams_and_descriptors_of_the_caller,
     the_job_gets_the_signal_state_of_the_caller,
     the_job_is_told_its_hold,
-    what_a_finished_job_leaves_behind_lives_on_without_the_lock,
+    what_a_successful_job_leaves_behind_lives_on_without_the_lock,
     descendants_of_a_killed_job_end_before_the_lock_goes,
     a_daemon_outlives_a_stopped_job,
     the_job_may_release_early_and_run_on,
@@ -47,13 +47,11 @@ fn the_job_is_told_its_hold(store: &Store) {
     store.mutex("run team/deploy -- printenv MUTEX_NAME").run().prints("team/deploy\n");
 }
 
-fn what_a_finished_job_leaves_behind_lives_on_without_the_lock(store: &Store) {
-    for code in [0, 3] {
-        let job = format!("sleep 600 >/dev/null 2>&1 & echo $!; exit {code}");
-        let sleeper = store.mutex("run a -c").arg(job).run().exits(code).line();
-        store.assert_free("a");
-        assert!(is_alive(sleeper.parse().unwrap()));
-    }
+fn what_a_successful_job_leaves_behind_lives_on_without_the_lock(store: &Store) {
+    let sleeper =
+        store.mutex("run a -c").arg("sleep 600 >/dev/null 2>&1 & echo $!").run().exits(0).says_nothing().line();
+    store.assert_free("a");
+    assert!(is_alive(sleeper.parse().unwrap()));
 }
 
 fn descendants_of_a_killed_job_end_before_the_lock_goes(store: &Store) {

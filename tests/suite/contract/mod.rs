@@ -1,9 +1,12 @@
 //! What every kind of store promises, checked on each of them.
 
+mod accidents;
 mod background;
+mod cancel;
 mod exclusion;
 mod exit_status;
 mod job;
+mod leftovers;
 mod lock;
 mod modes;
 mod names;
@@ -13,7 +16,11 @@ mod order;
 mod output;
 mod release;
 mod revisions;
+mod sandboxes;
+mod scripts;
+pub mod signal_once;
 mod signals;
+mod sleepers;
 mod status;
 mod time_limits;
 

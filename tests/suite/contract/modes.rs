@@ -116,7 +116,7 @@ fn several_names_are_taken_all_or_none(store: &Store) {
     store.mutex("status --check a c").run().exits(0);
     holder.release();
 
-    let holder = store.hold("a b c a");
+    let holder = store.hold("a b c");
     for name in ["a", "b", "c"] {
         store.assert_taken(name);
     }

@@ -13,7 +13,7 @@ on_every_store!(
     a_reentrant_call_outside_any_hold_is_an_ordinary_one,
     a_reentrant_call_gains_no_more_than_the_hold_above,
     a_reentrant_call_gains_nothing_from_an_ended_hold,
-    a_nested_call_behind_a_waiter_for_the_enclosing_lock_is_locked_out_at_once,
+    a_nested_call_passes_a_waiter_for_the_enclosing_lock,
     a_reentrant_call_keeps_its_own_ttl,
     unlock_in_a_reentrant_call_frees_only_what_that_call_took,
     a_nested_call_kept_out_by_a_stranger_is_told_of_no_deadlock,
@@ -106,12 +106,12 @@ fn a_reentrant_call_gains_nothing_from_an_ended_hold(store: &Store) {
     early.finish().exits(75).prints("\n");
 }
 
-fn a_nested_call_behind_a_waiter_for_the_enclosing_lock_is_locked_out_at_once(store: &Store) {
+fn a_nested_call_passes_a_waiter_for_the_enclosing_lock(store: &Store) {
     let mut outer = store.mutex("run a -c").arg("echo; read -r _; mutex run b --wait forever -- echo ran").start();
     outer.read_line();
     let both = store.queue("a b");
     outer.close_stdin();
-    outer.finish().exits(75).prints("\n");
+    outer.finish().exits(0).prints("\nran\n");
     both.granted().release();
 }
 

@@ -1,41 +1,36 @@
 //! The next waiter makes its job's process before the grant. That must not show.
 
-use crate::harness::{Launch, Signal, Store, Waiter, eventually, is_alive, on_every_store, signal};
+use crate::harness::{Launch, Signal, Store, Waiter, eventually, is_alive, kill_at_once, on_every_store, signal_all};
 
 on_every_store!(
-    the_job_runs_whatever_happened_to_the_waiters_children,
+    the_job_runs_whatever_happened_to_its_process_before_the_grant,
     a_stop_of_the_group_that_only_mutex_is_continued_from_leaves_no_stuck_lock,
     an_orphan_from_before_the_job_is_not_stopped_with_it,
     a_dead_waiter_does_not_make_a_background_call_look_queued,
+    a_waiter_whose_supervisor_is_killed_runs_alone_or_not_at_all,
 );
 
-/// The job's process and the guard.
-fn children(waiter: &Waiter) -> Vec<u32> {
-    let process = procfs::process::Process::new(waiter.mutex.pid() as i32).unwrap();
-    let listed = || process.task_main_thread().unwrap().children().unwrap();
-    eventually("the waiter has both children", || listed().len() == 2);
-    listed()
+/// Joins the queue of `a`, and returns once the job's process is made.
+fn queue(store: &Store) -> (Waiter, Store) {
+    let host = Store::at(&store.address);
+    let waiter = host.queue("a");
+    host.process_named("lock-job");
+    (waiter, host)
 }
 
-fn the_job_runs_whatever_happened_to_the_waiters_children(store: &Store) {
-    let holder = store.hold("a");
-    let waiter = store.queue("a");
-    for child in children(&waiter) {
-        signal(child, Signal::SIGKILL);
-        eventually("the child is dead", || !is_alive(child));
+fn the_job_runs_whatever_happened_to_its_process_before_the_grant(store: &Store) {
+    for signal in [Signal::SIGKILL, Signal::SIGTERM, Signal::SIGSTOP] {
+        let holder = store.hold("a");
+        let (waiter, host) = queue(store);
+        signal_all(&[host.process_named("lock-job")], signal);
+        holder.release();
+        waiter.granted().release();
     }
-    holder.release();
-    let holder = waiter.granted();
-    // Only a new guard can stop the job after this.
-    holder.mutex.signal(Signal::SIGKILL);
-    store.mutex("unlock a --force").run().exits(0);
-    assert!(!is_alive(holder.job));
 }
 
 fn a_stop_of_the_group_that_only_mutex_is_continued_from_leaves_no_stuck_lock(store: &Store) {
     let holder = store.hold("a");
-    let waiter = store.queue("a");
-    children(&waiter);
+    let (waiter, _host) = queue(store);
     waiter.mutex.signal_group(Signal::SIGSTOP);
     holder.release();
     waiter.mutex.signal(Signal::SIGCONT);
@@ -60,9 +55,21 @@ fn an_orphan_from_before_the_job_is_not_stopped_with_it(store: &Store) {
 
 fn a_dead_waiter_does_not_make_a_background_call_look_queued(store: &Store) {
     let _holder = store.hold("a");
-    let mut waiter = store.queue("a");
-    children(&waiter).into_iter().for_each(|child| signal(child, Signal::SIGKILL));
-    waiter.mutex.signal(Signal::SIGKILL);
-    waiter.mutex.wait();
+    let (_waiter, host) = queue(store);
+    host.kill_processes();
     store.mutex("run a --background -- echo ran").run().exits(75).prints("");
+}
+
+fn a_waiter_whose_supervisor_is_killed_runs_alone_or_not_at_all(store: &Store) {
+    let holder = store.hold("a");
+    let host = Store::at(&store.address);
+    let mut waiter = host.mutex("run a -v --wait forever -- test -e").arg(store.path("released")).start();
+    waiter.wait_until_says(" queued");
+    kill_at_once(&[host.process_named("lock-supervisor")]);
+    store.assert_taken("a --wait 0.2");
+    std::fs::write(store.path("released"), "").unwrap();
+    holder.release();
+    let outcome = waiter.finish();
+    assert_ne!(outcome.status.code(), Some(1), "{outcome}");
+    store.assert_free("a --wait forever");
 }

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::{Launch, Process, Signal, Store, eventually, on_every_store};
+use crate::harness::{Launch, Process, Signal, Store, eventually, on_every_store, suspend};
 
 on_every_store!(
     waiters_go_in_the_order_they_came,
-    a_newcomer_never_passes_a_suspended_waiter,
+    a_newcomer_does_not_pass_a_suspended_waiter_at_once,
     an_interrupted_waiter_leaves_and_never_runs,
     a_killed_waiter_leaves,
     a_waiter_in_the_middle_leaves_without_letting_the_next_pass,
@@ -30,10 +30,10 @@ fn waiters_go_in_the_order_they_came(store: &Store) {
     holder.release();
 }
 
-fn a_newcomer_never_passes_a_suspended_waiter(store: &Store) {
+fn a_newcomer_does_not_pass_a_suspended_waiter_at_once(store: &Store) {
     let holder = store.hold("a");
     let first = store.queue("a");
-    first.mutex.signal(Signal::SIGSTOP);
+    suspend(first.mutex.pid());
     holder.release();
     store.assert_taken("a");
     let second = store.queue("a");
@@ -124,9 +124,9 @@ fn a_lock_out_behind_a_suspended_waiter_gives_its_token(store: &Store) {
     let holder = store.hold("a");
     let waiter = store.queue("a");
     let token = store.waiters("a")[0]["token"].take();
-    waiter.mutex.signal(Signal::SIGSTOP);
+    suspend(waiter.mutex.pid());
     holder.release();
-    store.mutex("run a -- true").run().exits(75).says(token.as_str().unwrap());
+    store.mutex("run a -- true").run().exits(75).says(&token.as_str().unwrap()[..8]);
 }
 
 fn a_suspended_waiter_leaves_when_its_wait_ends(store: &Store) {

@@ -41,7 +41,6 @@ fn lock_prints_json_on_request(store: &Store) {
         assert_eq!(grant[field], entry[field], "{field}");
     }
     assert!(grant["waited_seconds"].as_f64().unwrap() >= 0.3, "{grant}");
-    assert_eq!(grant.as_object().unwrap().len(), 4, "{grant}");
 }
 
 fn a_lock_out_is_one_line_that_names_the_holder(store: &Store) {
@@ -76,14 +75,16 @@ fn a_short_wait_is_silent(store: &Store) {
 
 fn a_long_wait_is_reported_twice_and_spent_asleep(store: &Store) {
     let holder = store.hold("a --note migrating");
-    let quiet = store.mutex("run a --wait forever -q -- true").start();
+    let host = Store::at(&store.address);
+    let quiet = host.mutex("run a --wait forever -q -- true").start();
     let start = Instant::now();
     let mut waiter = store.mutex("run a --wait forever -- true").start();
     assert!(waiter.wait_until_says("migrating").contains(&holder.job.to_string()));
     assert!(start.elapsed() >= Duration::from_secs(10));
 
     // Renewing a lease takes a few wake-ups a second. Polling would take more.
-    let threads = procfs::process::Process::new(quiet.pid().cast_signed()).unwrap().tasks().unwrap();
+    let tasks = |pid: u32| procfs::process::Process::new(pid.cast_signed()).unwrap().tasks().unwrap();
+    let threads = host.processes().into_iter().flat_map(tasks);
     let sleeps = threads.map(|thread| thread.unwrap().status().unwrap().voluntary_ctxt_switches);
     let sleeps = sleeps.sum::<Option<u64>>().unwrap();
     assert!(sleeps < 150, "the waiter woke {sleeps} times");

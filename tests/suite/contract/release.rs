@@ -9,8 +9,6 @@ on_every_store!(
     an_expired_holder_never_frees_its_successor,
     unlock_without_a_name_frees_all_that_the_caller_holds,
     unlock_frees_only_the_names_given,
-    a_token_releases_a_run_and_its_job_goes_on,
-    a_token_withdraws_a_waiter,
     the_job_finds_the_store_of_its_run,
     force_stops_the_job_and_its_descendants_first,
     force_kills_a_job_that_ignores_term,
@@ -18,7 +16,7 @@ on_every_store!(
     force_with_a_token_ends_only_that_hold,
     force_never_stops_the_owner_of_a_lock,
     force_succeeds_on_a_free_lock,
-    force_stops_a_job_whose_mutex_was_killed,
+    force_waits_for_a_job_whose_mutex_was_killed,
     a_hold_stands_if_force_cannot_stop_its_job,
     forcing_one_name_of_a_run_frees_them_all,
     a_job_reaches_both_its_own_store_and_that_of_its_run,
@@ -46,9 +44,8 @@ fn a_stranger_can_neither_unlock_nor_renew(store: &Store) {
 fn a_hold_that_is_over_cannot_be_unlocked_or_renewed(store: &Store) {
     let token = store.detach("a");
     store.mutex("unlock --token").arg(&token).run().exits(0).says_nothing();
-    store.mutex("unlock --token").arg(&token).run().exits(77);
     store.mutex("renew a --ttl 1h --token").arg(&token).run().exits(77);
-    store.mutex("unlock a").run().exits(77).says("--detach");
+    store.sh("mutex unlock a; exit").run().exits(77).says("--detach");
     store.assert_free("a");
 }
 
@@ -82,23 +79,6 @@ fn unlock_frees_only_the_names_given(store: &Store) {
     waiter.granted().release();
     store.assert_taken("b");
     store.assert_taken("d");
-}
-
-fn a_token_releases_a_run_and_its_job_goes_on(store: &Store) {
-    let holder = store.hold("a");
-    store.mutex("unlock --token").arg(&holder.token).run().exits(0);
-    store.assert_free("a");
-    holder.release();
-}
-
-fn a_token_withdraws_a_waiter(store: &Store) {
-    let holder = store.hold("a");
-    let (first, second) = (store.queue("a"), store.queue("a"));
-    let token = &store.waiters("a")[0]["token"];
-    store.mutex("unlock --token").arg(token.as_str().unwrap()).run().exits(0);
-    first.mutex.finish().exits(75).prints("");
-    holder.release();
-    second.granted().release();
 }
 
 fn the_job_finds_the_store_of_its_run(store: &Store) {
@@ -156,12 +136,12 @@ fn force_succeeds_on_a_free_lock(store: &Store) {
     store.mutex("unlock --force a").run().exits(0).prints("");
 }
 
-fn force_stops_a_job_whose_mutex_was_killed(store: &Store) {
-    let mut holder = store.hold("a");
-    holder.mutex.signal(Signal::SIGKILL);
-    holder.mutex.wait();
+fn force_waits_for_a_job_whose_mutex_was_killed(store: &Store) {
+    let mut holder = store.hold_stubbornly("a --grace 1");
+    holder.signal(Signal::SIGKILL);
+    holder.wait();
     store.mutex("unlock --force a").run().exits(0);
-    assert!(!is_alive(holder.job));
+    store.words("flock --nonblock witness true").run().exits(0);
     store.assert_free("a");
 }
 

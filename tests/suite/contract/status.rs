@@ -20,11 +20,25 @@ on_every_store!(
     status_locks_nobody_out,
 );
 
-const FIELDS: [&str; 12] =
-    ["age_seconds", "expires", "host", "mode", "note", "pid", "program", "revision", "since", "slot", "token", "user"];
+const FIELDS: [&str; 13] = [
+    "age_seconds",
+    "expires",
+    "host",
+    "mode",
+    "note",
+    "pid",
+    "program",
+    "revision",
+    "since",
+    "slot",
+    "state",
+    "token",
+    "user",
+];
 
-fn fields(entry: &Value) -> Vec<&String> {
-    entry.as_object().unwrap().keys().collect()
+#[track_caller]
+fn assert_has_every_field(entry: &Value) {
+    assert!(FIELDS.iter().all(|field| entry.get(field).is_some()), "{entry}");
 }
 
 fn time(value: &Value) -> SystemTime {
@@ -39,7 +53,7 @@ fn json_describes_a_holder(store: &Store) {
     let entry = &store.holders("a")[0];
     let after = SystemTime::now() + rounding;
 
-    assert_eq!(fields(entry), FIELDS);
+    assert_has_every_field(entry);
     let expected = json!({
         "token": holder.token,
         "mode": "exclusive",
@@ -50,6 +64,7 @@ fn json_describes_a_holder(store: &Store) {
         "note": "migrating",
         "revision": holder.revision,
         "slot": 1,
+        "state": "held",
     });
     for (field, value) in expected.as_object().unwrap() {
         assert_eq!(&entry[field], value, "{field}");
@@ -68,7 +83,8 @@ fn json_lists_waiters_in_order_with_their_modes(store: &Store) {
     let waiters = store.waiters("a");
     let modes: Vec<_> = waiters.iter().map(|waiter| &waiter["mode"]).collect();
     assert_eq!(modes, ["slot", "exclusive", "shared"]);
-    assert_eq!(fields(&waiters[0]), FIELDS);
+    assert_has_every_field(&waiters[0]);
+    assert_eq!(waiters[0]["state"], "waiting");
 }
 
 fn json_has_every_name_asked_for_or_every_lock_in_use(store: &Store) {

@@ -104,8 +104,8 @@ fn min_hold_lets_one_of_two_quick_jobs_run(store: &Store) {
     store.assert_free("a --min-hold 1h");
     store.kill_processes();
     store.assert_taken("a --min-hold 1h --wait 2");
-    store.mutex("status a").run().exits(0).shows("held until");
-    store.mutex("unlock a").run().exits(77).says("only unlock --force");
+    assert_eq!(store.holders("a")[0]["state"], "lingering");
+    store.mutex("unlock a").run().exits(77).says("--force");
     store.mutex("unlock --force a").run().exits(0);
     store.assert_free("a");
 }

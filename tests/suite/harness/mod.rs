@@ -16,6 +16,7 @@
 //! cannot run everywhere begins with a call such as `needs_root()` or `needs_program("zsh")`.
 
 mod hold;
+mod kill;
 mod kind;
 mod needs;
 mod outcome;
@@ -30,13 +31,14 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use hold::{Holder, Waiter};
+pub use kill::{is_stopped, kill_at_once, signal_all, suspend};
 pub use kind::{Kind, LEASE};
 pub use needs::{needs, needs_namespaces, needs_program, needs_root, skips_nothing};
 pub use nix::sys::signal::Signal;
 pub use outcome::Outcome;
 pub use process::{Launch, Process, command, is_alive, signal};
 pub use runner::{Body, Test, run};
-pub(crate) use runner::{on_every_server, on_every_store, register, tests};
+pub(crate) use runner::{on_every_released_store, on_every_server, on_every_store, register, tests};
 pub use server::{Server, unused_address, unused_address_on};
 pub use store::Store;
 

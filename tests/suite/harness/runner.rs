@@ -20,6 +20,7 @@ inventory::collect!(Test);
 pub enum Body {
     Once(fn()),
     OnEveryStore(fn(&Store)),
+    OnEveryReleasedStore(fn(&Store)),
     OnEveryServer(fn(Kind)),
 }
 
@@ -43,12 +44,17 @@ macro_rules! on_every_store {
     ($($list:tt)+) => { $crate::harness::register!(OnEveryStore: $($list)+); };
 }
 
+/// Like `on_every_store!`, for the kinds that 0.1.0 has.
+macro_rules! on_every_released_store {
+    ($($list:tt)+) => { $crate::harness::register!(OnEveryReleasedStore: $($list)+); };
+}
+
 /// Makes the tests `NAME::redis`, `NAME::etcd` and so on of each `fn NAME(Kind)`.
 macro_rules! on_every_server {
     ($($list:tt)+) => { $crate::harness::register!(OnEveryServer: $($list)+); };
 }
 
-pub(crate) use {on_every_server, on_every_store, register, tests};
+pub(crate) use {on_every_released_store, on_every_server, on_every_store, register, tests};
 
 impl Test {
     fn trials(&self) -> Vec<Trial> {
@@ -59,6 +65,10 @@ impl Test {
             Body::Once(test) => vec![trial(name.to_owned(), test)],
             Body::OnEveryStore(test) => {
                 stores.map(|kind| trial(name_on(kind), move || test(&Store::of(kind)))).collect()
+            }
+            Body::OnEveryReleasedStore(test) => {
+                let released = stores.filter(|kind| [Kind::Local, Kind::Redis, Kind::Etcd].contains(kind));
+                released.map(|kind| trial(name_on(kind), move || test(&Store::of(kind)))).collect()
             }
             Body::OnEveryServer(test) => {
                 let servers = stores.filter(|&kind| kind != Kind::Local);

@@ -5,12 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, iter};
 
-use nix::sys::signal::kill;
-use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Kind, LEASE, Launch, Signal, binary, command, eventually};
+use super::{Kind, LEASE, Launch, Signal, binary, command, eventually, signal_all};
 
 /// Set to the scratch directory, this variable tells a test's descendants from all other
 /// processes, even after they have left its process group.
@@ -40,6 +38,15 @@ impl Store {
             return Self::local();
         }
         Self::at(format!("{}?lease={}s&prefix=test{}", kind.shared_url(), LEASE.as_secs(), fastrand::u64(..)))
+    }
+
+    pub fn is_local(&self) -> bool {
+        !self.address.contains("://")
+    }
+
+    /// A `--wait` that outlasts any hold that is no longer renewed. etcd looks for those only twice a second.
+    pub fn past_the_lease(&self) -> String {
+        if self.is_local() { "--wait 0.2".into() } else { format!("--wait {}", LEASE.as_secs() + 2) }
     }
 
     /// The working directory of every command.
@@ -137,9 +144,7 @@ impl Store {
 
     /// Signals all of [`Self::processes`]. One that has just ended is no error.
     pub fn signal_processes(&self, signal: Signal) {
-        for pid in self.processes() {
-            let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
-        }
+        signal_all(&self.processes(), signal);
     }
 
     /// Kills all of [`Self::processes`], as the death of their host would.

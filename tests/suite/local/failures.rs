@@ -1,8 +1,9 @@
 //! The system says no: a full disk, a read-only store, failing calls, and nowhere to print.
 
+use std::fs::File;
 use std::process::Command;
 
-use crate::harness::{Launch, Store, needs_namespaces, needs_program, tests};
+use crate::harness::{Launch, Store, needs, needs_namespaces, needs_program, tests};
 
 tests!(
     a_store_that_cannot_be_a_directory_is_an_error,
@@ -17,6 +18,7 @@ tests!(
     a_token_that_cannot_be_printed_leaves_no_hold_behind,
     output_that_cannot_be_written_is_an_error_and_not_a_panic,
     a_pipe_that_nobody_reads_does_not_disturb_a_job,
+    a_store_on_fuse_is_accepted_if_it_is_local,
 );
 
 const CALLS: [&str; 3] = [
@@ -127,8 +129,10 @@ fn whichever_call_fails_or_kills_mutex_a_job_runs_locked_or_not_at_all() {
     for call in ["openat", "flock", "fcntl", "pread64", "pwrite64", "mknodat", "unlinkat", "clone", "pidfd_open"] {
         for fault in ["error=EIO", "signal=KILL"] {
             for nth in 1..=8 {
-                // Without -f, so that the job is spared.
-                let line = format!("strace -o /dev/null -e inject={call}:{fault}:when={nth} mutex run db -- ./job");
+                // strace lets go of the job when it starts, so that the job is spared.
+                let line = format!(
+                    "strace -f -b execve -o /dev/null -e inject={call}:{fault}:when={nth} mutex run db -- ./job"
+                );
                 let outcome = store.words(&line).run();
                 assert!(
                     outcome.stdout == "alone\n" || outcome.stdout.is_empty() && !outcome.status.success(),
@@ -144,10 +148,12 @@ fn whichever_call_fails_or_kills_mutex_a_job_runs_locked_or_not_at_all() {
 fn a_store_on_a_network_file_system_is_refused() {
     needs_program("strace");
     let store = Store::local();
-    let nfs: String = libc::NFS_SUPER_MAGIC.to_ne_bytes().map(|byte| format!("{byte:02x}")).concat();
-    let injection = format!("statfs,fstatfs:poke_exit=@arg2={nfs}");
-    let outcome = with_fault(&store, &injection, "mutex run db -- echo ran").run();
-    outcome.exits(69).prints("").says("network").says("redis://");
+    for (magic, name) in [(0x6969_i64, "NFS"), (0x1983_0326, "BeeGFS"), (0xaad7_aaea, "PanFS"), (0x786f_4256, "vboxsf")]
+    {
+        let injection = format!("statfs,fstatfs:poke_exit=@arg2={}", hex::encode(magic.to_ne_bytes()));
+        let outcome = with_fault(&store, &injection, "mutex run db -- echo ran").run();
+        outcome.exits(69).prints("").says(name).says("redis://");
+    }
 }
 
 fn closed_streams_do_not_end_up_as_the_stores_files() {
@@ -190,4 +196,23 @@ fn a_pipe_that_nobody_reads_does_not_disturb_a_job() {
     run("mutex status >&4").says_nothing();
     run("mutex lock db --detach --ttl 1h >&4").never_shows("panicked");
     store.assert_free("db");
+}
+
+fn a_store_on_fuse_is_accepted_if_it_is_local() {
+    needs_namespaces();
+    needs_program("fuse-overlayfs");
+    needs("/dev/fuse", File::options().read(true).write(true).open("/dev/fuse").is_ok());
+    let on_fuse = |options: &str, script: &str| {
+        let mount = format!("fuse-overlayfs -o lowerdir=lower,upperdir=upper,workdir=work{options} store");
+        let script = format!("mkdir lower upper work store; {mount} >/dev/null 2>&1; {script}");
+        let store = Store::local();
+        store.with_private_mounts(&script).run()
+    };
+    let script = "mutex lock db >/dev/null
+        mutex run db -- echo overlap || echo $?
+        mutex run db --background --wait forever -- echo waiter
+        mutex unlock db
+        mutex run db --wait 30 -- echo free";
+    on_fuse("", script).prints("75\nwaiter\nfree\n");
+    on_fuse(",subtype=sshfs", "mutex run db -- echo ran").exits(69).prints("").says("redis://");
 }

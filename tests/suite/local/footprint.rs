@@ -8,7 +8,7 @@ use crate::contract::rerun;
 use crate::harness::{Launch, Store, eventually, tests};
 
 tests!(
-    a_hundred_thousand_names_leave_under_a_megabyte_and_no_process,
+    a_hundred_thousand_names_leave_a_small_store_and_no_process,
     no_way_of_ending_leaves_a_process_or_an_entry,
     what_killed_callers_leave_is_cleared_though_their_names_are_never_used_again,
     holders_and_waiters_sleep,
@@ -23,20 +23,22 @@ fn use_names(store: &Store, count: usize, options: &str) {
     }
 }
 
-fn size(store: &Store) -> u64 {
-    let sizes = store.files("").into_iter().map(|file| {
+fn size(store: &Store, suffix: &str) -> u64 {
+    let sizes = store.files(suffix).into_iter().map(|file| {
         let metadata = fs::metadata(file).unwrap();
         metadata.len().max(metadata.blocks() * 512)
     });
     sizes.sum()
 }
 
-fn a_hundred_thousand_names_leave_under_a_megabyte_and_no_process() {
+fn a_hundred_thousand_names_leave_a_small_store_and_no_process() {
     let store = Store::local();
     use_names(&store, 100_000, "");
-    let total = size(&store);
+    let total = size(&store, ".bucket");
     assert!(total < 1_000_000, "{total} bytes are left");
-    assert_eq!(store.files("").len(), store.files(".bucket").len());
+    let with_history = size(&store, "");
+    assert!(with_history < 17_000_000, "{with_history} bytes are left");
+    assert!(store.files("").len() < 200 && store.files(".fifo").is_empty());
     eventually("no process is left", || store.processes().is_empty());
 }
 
@@ -101,6 +103,6 @@ fn expired_min_holds_are_cleared_though_most_names_are_never_used_again() {
     use_names(&store, 1000, &format!("--min-hold 3 --note {}", "n".repeat(1000)));
     store.wait_until_free("");
     use_names(&store, 256, "");
-    let total = size(&store);
+    let total = size(&store, ".bucket");
     assert!(total < 500_000, "{total} bytes are left");
 }

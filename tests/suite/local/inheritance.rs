@@ -12,7 +12,7 @@ tests!(
     ignored_and_blocked_signals,
     the_exit_status_survives_an_ignored_sigchld,
     under_nohup_a_hang_up_ends_neither_the_wait_nor_the_job,
-    open_descriptors_and_no_others,
+    open_descriptors,
     closed_streams_stay_closed,
     stdin_is_left_unread,
     umask_directory_limits_and_priority,
@@ -69,10 +69,17 @@ fn under_nohup_a_hang_up_ends_neither_the_wait_nor_the_job() {
     holder.release();
 }
 
-fn open_descriptors_and_no_others() {
-    assert_same_as_alone("$run ls /proc/self/fd");
-    assert_same_as_alone("$run ls /proc/self/fd 3</dev/null 7>/dev/null");
+fn open_descriptors() {
+    // The descriptors that prove the job's life are above any that a script would use.
+    for redirections in ["", "3</dev/null 7>/dev/null"] {
+        assert_same_as_alone(&format!("$run ls /proc/self/fd {redirections} | awk '$1 < 50'"));
+    }
     assert_same_as_alone("echo text >input; $run cat /dev/fd/5 5<input");
+    assert_same_as_alone(r#"echo text >input; bash -c '$run cat /dev/fd/50 50<input'"#);
+    let store = Store::local();
+    for (names, extra) in [("db other", "1\n"), ("db ./file", "2\n")] {
+        store.sh(&format!("mutex run {names} -- ls /proc/self/fd | awk '$1 >= 50' | wc -l")).run().prints(extra);
+    }
 }
 
 fn closed_streams_stay_closed() {
@@ -89,6 +96,7 @@ fn stdin_is_left_unread() {
 fn umask_directory_limits_and_priority() {
     assert_same_as_alone("umask 027; $run sh -c 'umask; pwd'");
     assert_same_as_alone("ulimit -Sn 100; $run cat /proc/self/limits");
+    assert_same_as_alone("ulimit -n 32; $run cat /proc/self/limits");
     assert_same_as_alone("nice -n 3 $run nice");
 }
 

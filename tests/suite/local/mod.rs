@@ -1,11 +1,15 @@
 //! What only the local store does, and what concerns processes whatever the store.
 
+mod busy_files;
 mod completions;
 mod damage;
 mod default_store;
 mod failures;
 mod footprint;
+mod hidden;
 mod inheritance;
+mod lost_processes;
+mod lost_store;
 mod namespaces;
 mod owner;
 mod paths;

@@ -2,19 +2,23 @@
 
 use std::process::Command;
 
+use crate::contract::signal_once::Listener;
 use crate::harness::{Holder, Launch, Signal, Store, Waiter, needs_namespaces, signal, tests};
 
 tests!(
     a_hold_lasts_until_its_namespace_is_killed,
     a_container_waits_for_the_host,
-    a_job_whose_mutex_was_killed_holds_against_other_namespaces,
+    a_job_whose_mutex_processes_were_killed_holds_against_other_namespaces,
     the_same_pid_in_another_namespace_is_not_the_owner,
     force_stops_a_job_in_another_namespace,
     a_detached_hold_outlives_its_container,
     as_process_one_mutex_still_reports_the_signal_that_killed_the_job,
     lock_with_no_process_above_it_is_a_usage_error,
-    a_reboot_ends_a_detached_hold,
+    a_container_with_a_boot_id_of_its_own_erases_no_hold,
     as_process_one_a_waiter_still_ends_on_term,
+    as_process_one_mutex_passes_term_on_once,
+    as_process_one_mutex_reaps_orphans,
+    as_process_one_mutex_keeps_the_ttl_and_leaves_no_hold,
 );
 
 /// `line` as process 1 of a PID namespace that ends when the returned command is killed.
@@ -45,12 +49,11 @@ fn a_container_waits_for_the_host() {
     waiter.granted().release();
 }
 
-fn a_job_whose_mutex_was_killed_holds_against_other_namespaces() {
+fn a_job_whose_mutex_processes_were_killed_holds_against_other_namespaces() {
     needs_namespaces();
     let store = Store::local();
     let mut holder = store.hold("db");
-    holder.mutex.signal(Signal::SIGKILL);
-    holder.mutex.wait();
+    store.kill_mutex_processes();
     contained(&store, "mutex run db -- true").run().exits(75);
     holder.mutex.close_stdin();
     contained(&store, "mutex run db --wait 30 -- true").run().exits(0);
@@ -103,15 +106,24 @@ fn lock_with_no_process_above_it_is_a_usage_error() {
     outcome.exits(64).says("run").says("--detach").prints("");
 }
 
-fn a_reboot_ends_a_detached_hold() {
+fn a_container_with_a_boot_id_of_its_own_erases_no_hold() {
     needs_namespaces();
     let store = Store::local();
-    store.mutex("lock db --detach --ttl 1h").run().exits(0);
-    let script = "
-        cat /proc/sys/kernel/random/uuid >boot_id
-        mount -n --bind boot_id /proc/sys/kernel/random/boot_id
-        mutex run db -- echo ran";
-    store.with_private_mounts(script).run().exits(0).prints("ran\n");
+    // As LXC and systemd-nspawn do.
+    let in_container = |words: &str| {
+        let own_id =
+            "cat /proc/sys/kernel/random/uuid >boot_id; mount -n --bind boot_id /proc/sys/kernel/random/boot_id";
+        store.with_private_mounts(&format!("{own_id}; mutex {words}")).run()
+    };
+    let token = store.detach("host");
+    store.assert_free("resting --min-hold 1h");
+    in_container("lock container --detach --ttl 1h").exits(0);
+    for name in ["host", "resting", "container"] {
+        in_container(&format!("run {name} -- echo ran")).exits(75).prints("");
+        store.assert_taken(name);
+    }
+    in_container(&format!("unlock --token {token}")).exits(0);
+    store.assert_free("host");
 }
 
 fn as_process_one_a_waiter_still_ends_on_term() {
@@ -120,8 +132,32 @@ fn as_process_one_a_waiter_still_ends_on_term() {
     let _holder = store.hold("db");
     let container = Store::at(&store.address);
     let waiter = Waiter::start(&mut contained(&container, "mutex run db --wait forever"));
-    let inside = container.processes().into_iter().find(|&pid| pid != waiter.mutex.pid());
-    signal(inside.unwrap(), Signal::SIGTERM);
+    signal(container.process_named("mutex"), Signal::SIGTERM);
     waiter.mutex.finish().exits(143).prints("");
     store.assert_entries("db", 1, 0);
+}
+
+fn as_process_one_mutex_passes_term_on_once() {
+    needs_namespaces();
+    let store = Store::local();
+    let mut job = Listener::start(&mut contained(&store, "mutex run db"));
+    signal(store.process_named("mutex"), Signal::SIGTERM);
+    job.gets_once(Signal::SIGTERM);
+    job.finish();
+}
+
+fn as_process_one_mutex_reaps_orphans() {
+    needs_namespaces();
+    let job = "orphan=$(sh -c 'sleep 0.1 >/dev/null & echo $!'); while [ -e /proc/$orphan ]; do sleep 0.05; done";
+    let store = Store::local();
+    contained(&store, "mutex run db -c").arg(job).run().exits(0);
+}
+
+fn as_process_one_mutex_keeps_the_ttl_and_leaves_no_hold() {
+    needs_namespaces();
+    let store = Store::local();
+    contained(&store, "mutex run db --ttl 0.2 -c").arg("sleep 600; :").run().exits(124);
+    // The kernel kills what is left in a namespace when its process 1 exits.
+    contained(&store, "mutex run db -c").arg("sleep 600 & exit 3").run().exits(3);
+    store.assert_free("db");
 }

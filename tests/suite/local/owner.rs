@@ -80,6 +80,8 @@ const ANY_SHELL: &[&str] = &[
     "sh -c 'CALL 2>&1'",
     "sh -c 'A=b CALL'",
     "sh -c 'exec CALL'",
+    "sh -c 'CALL || exit'",
+    "sh -c 'CALL >/dev/null || exit 1'",
     "sh -c '\"$@\"' sh CALL",
     "/bin/sh -ec 'CALL'",
     "bash -c 'CALL >/dev/null'",
@@ -302,8 +304,8 @@ fn an_interactive_shell_owns_its_calls() {
 
 fn make_owns_the_lock_of_a_recipe_line() {
     needs_program("make");
-    // Make runs the first itself, and the second through a shell.
-    for call in ["mutex lock db", "mutex lock db >/dev/null"] {
+    // Make runs the first itself, and the others through a shell.
+    for call in ["mutex lock db", "mutex lock db >/dev/null", "mutex lock db || exit"] {
         let store = Store::local();
         let makefile = format!("all:\n\t{call}\n\techo paused; read line\n\tmutex unlock db\n");
         let mut make = start(&store, "make -s -f", &makefile);

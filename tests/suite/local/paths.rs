@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use crate::contract::rerun;
-use crate::harness::{Holder, Launch, Process, Signal, Store, needs_root, tests};
+use crate::harness::{Holder, Launch, Process, Signal, Store, needs_root, signal, tests};
 
 tests!(
     mutex_keeps_flock_out,
@@ -23,11 +23,12 @@ tests!(
     read_access_is_enough,
     a_path_that_cannot_be_made_is_an_error,
     the_flock_does_not_leak_to_what_the_job_leaves_running,
-    the_flock_outlives_a_killed_mutex_until_the_job_ends,
+    the_flock_outlives_every_mutex_process_until_the_job_ends,
     unlock_lets_go_of_the_flock_before_it_returns,
     a_path_cannot_be_held_without_a_local_process,
     a_path_is_free_the_moment_its_script_ends,
     force_cannot_end_the_hold_of_flock,
+    the_flock_lasts_while_leftovers_or_the_command_of_a_killed_script_run,
 );
 
 fn hold_with_flock(store: &Store, options: &str) -> Process {
@@ -190,11 +191,10 @@ fn the_flock_does_not_leak_to_what_the_job_leaves_running() {
     assert!(flock_gets(&store, "file"));
 }
 
-fn the_flock_outlives_a_killed_mutex_until_the_job_ends() {
+fn the_flock_outlives_every_mutex_process_until_the_job_ends() {
     let store = Store::local();
     let mut holder = store.hold("./file");
-    holder.mutex.signal(Signal::SIGKILL);
-    holder.mutex.wait();
+    store.kill_mutex_processes();
     assert!(!flock_gets(&store, "file"));
     holder.mutex.close_stdin();
     store.words("flock file true").run().exits(0);
@@ -231,4 +231,18 @@ fn force_cannot_end_the_hold_of_flock() {
     let _flock = hold_with_flock(&store, "");
     store.mutex("unlock ./file --force").run().exits(75).says("flock");
     store.assert_taken("./file");
+}
+
+fn the_flock_lasts_while_leftovers_or_the_command_of_a_killed_script_run() {
+    let store = Store::local();
+    for script in [
+        "mutex run ./file -c 'sleep 600 >/dev/null 2>&1 & echo $!; exit 3'",
+        "mutex lock ./file >/dev/null; sh -c 'echo $$; kill -9 $PPID; exec sleep 600 >/dev/null 2>&1'; :",
+    ] {
+        let worker = store.sh(script).run().line().parse().unwrap();
+        store.assert_taken("./file --wait 0.2");
+        assert!(!flock_gets(&store, "file"), "{script}");
+        signal(worker, Signal::SIGKILL);
+        store.assert_free("./file --wait forever");
+    }
 }

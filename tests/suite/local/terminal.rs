@@ -1,7 +1,7 @@
 //! A job at a keyboard, and the live waiting line.
 
 use super::support::Terminal;
-use crate::harness::{Signal, Store, eventually, is_alive, needs_program, signal, tests};
+use crate::harness::{Signal, Store, eventually, is_alive, is_stopped, needs_program, signal, tests};
 
 tests!(
     the_job_reads_the_terminal,
@@ -19,6 +19,7 @@ tests!(
     a_quiet_wait_leaves_the_terminal_alone,
     ctrl_z_does_not_put_off_the_ttl,
     a_job_that_stops_itself_gives_the_prompt_back_until_fg,
+    a_waiter_suspended_with_ctrl_z_is_passed_and_runs_after_fg,
 );
 
 const CTRL_C: &str = "\x03";
@@ -27,11 +28,6 @@ const CTRL_Z: &str = "\x1a";
 const CTRL_BACKSLASH: &str = "\x1c";
 
 const ASK: &str = r#"echo asking; read -r answer; echo "heard $answer""#;
-
-fn is_stopped(pid: u32) -> bool {
-    let process = procfs::process::Process::new(pid.cast_signed()).unwrap();
-    process.stat().unwrap().state == 'T'
-}
 
 fn holder_pid(store: &Store) -> u32 {
     serde_json::from_value(store.holders("db")[0]["pid"].take()).unwrap()
@@ -258,6 +254,25 @@ fn a_job_that_stops_itself_gives_the_prompt_back_until_fg() {
     store.assert_taken("db");
     terminal.enter("fg");
     terminal.expect("resumed");
+    terminal.prompt();
+    terminal.assert_status(0);
+}
+
+fn a_waiter_suspended_with_ctrl_z_is_passed_and_runs_after_fg() {
+    let store = Store::local();
+    let holder = store.hold("db");
+    let mut terminal = Terminal::bash(&store);
+    terminal.enter("mutex run db -v --wait forever -- test -e released");
+    terminal.expect(" queued");
+    terminal.press(CTRL_Z);
+    terminal.expect("Stopped");
+    terminal.prompt();
+    holder.release();
+    let passer = store.hold("db --wait forever");
+    terminal.enter("fg");
+    eventually("the waiter is awake", || store.waiters("db")[0]["state"] == "waiting");
+    std::fs::write(store.path("released"), "").unwrap();
+    passer.release();
     terminal.prompt();
     terminal.assert_status(0);
 }

@@ -14,6 +14,8 @@ tests!(
     help_has_examples,
     a_command_after_lock,
     what_only_looks_like_a_mistake_is_accepted,
+    a_name_given_twice,
+    a_doubtful_on_lost_or_cancel,
 );
 
 #[track_caller]
@@ -107,4 +109,12 @@ fn what_only_looks_like_a_mistake_is_accepted() {
     let store = Store::local();
     store.mutex("run node1 node2 -c").arg("echo ran").run().exits(0).prints("ran\n");
     store.mutex("run db --note").args(["- x", "--", "mutex", "status"]).run().exits(0).shows("- x");
+}
+
+fn a_name_given_twice() {
+    assert_teaches(&[("mutex run gpu gpu --slots 4 -- echo ran", "twice"), ("mutex lock a b a", "twice")]);
+}
+
+fn a_doubtful_on_lost_or_cancel() {
+    assert_teaches(&[("mutex run db --on-lost ignore -- echo ran", "continue"), ("mutex cancel", "mutex cancel")]);
 }

@@ -4,17 +4,18 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::harness::{Holder, Launch, Signal, Store, Waiter, is_alive, needs_program, needs_root, tests};
+use crate::harness::{Holder, Launch, Store, Waiter, is_alive, needs_program, needs_root, tests};
 
 tests!(
     users_exclude_and_wake_each_other_whoever_made_the_store,
     a_user_clears_away_the_dead_hold_of_another,
-    another_user_sees_a_job_whose_mutex_was_killed,
+    another_user_sees_a_job_whose_mutex_processes_were_killed,
     token_and_force_are_refused_to_other_users,
     token_and_force_work_for_the_same_user_and_for_root,
     a_store_that_exists_keeps_its_permissions_and_they_decide,
     a_user_who_has_no_name_can_hold,
     sudo_outside_or_inside_keeps_the_lock,
+    cancel_needs_the_waiters_user_or_root,
 );
 
 const PAIRS: [(&str, &str); 3] = [("root", "nobody"), ("nobody", "root"), ("nobody", "daemon")];
@@ -57,12 +58,11 @@ fn a_user_clears_away_the_dead_hold_of_another() {
     }
 }
 
-fn another_user_sees_a_job_whose_mutex_was_killed() {
+fn another_user_sees_a_job_whose_mutex_processes_were_killed() {
     needs_root();
     let store = Store::for_all_users();
     let mut holder = hold(&store, "root");
-    holder.mutex.signal(Signal::SIGKILL);
-    holder.mutex.wait();
+    store.kill_mutex_processes();
     mutex(&store, "nobody", "run db -- true").run().exits(75);
     holder.mutex.close_stdin();
     mutex(&store, "nobody", "run db --wait 30 -- true").run().exits(0);
@@ -75,8 +75,6 @@ fn token_and_force_are_refused_to_other_users() {
         let holder = hold(&store, user);
         let token = &holder.token;
         for words in [
-            format!("unlock --token {token}"),
-            format!("unlock db --token {token}"),
             format!("renew --ttl 0.001 --token {token}"),
             format!("unlock --force --token {token}"),
             "unlock db --force".into(),
@@ -85,6 +83,12 @@ fn token_and_force_are_refused_to_other_users() {
         }
         store.assert_taken("db");
         holder.release();
+
+        let token = mutex(&store, user, "lock db --detach --ttl 1h").run().exits(0).line();
+        for words in ["unlock --token", "unlock db --token"] {
+            mutex(&store, "nobody", words).arg(&token).run().exits(77).says(user);
+        }
+        mutex(&store, user, "unlock --token").arg(&token).run().exits(0);
     }
 }
 
@@ -145,5 +149,21 @@ fn sudo_outside_or_inside_keeps_the_lock() {
         holder.close_stdin();
         holder.finish().exits(0);
         store.assert_free("db");
+    }
+}
+
+fn cancel_needs_the_waiters_user_or_root() {
+    needs_root();
+    let store = Store::for_all_users();
+    let _holder = hold(&store, "root");
+    for user in ["daemon", "root"] {
+        let waiter = Waiter::start(&mut mutex(&store, "daemon", "run db --wait forever"));
+        let token = store.waiters("db")[0]["token"].take();
+        for words in ["cancel db".into(), format!("cancel db --token {}", token.as_str().unwrap())] {
+            mutex(&store, "nobody", &words).run().exits(77).says("daemon");
+        }
+        store.assert_entries("db", 1, 1);
+        mutex(&store, user, "cancel db").run().exits(0);
+        waiter.mutex.finish().exits(75);
     }
 }

@@ -8,7 +8,6 @@ on_every_server!(
     a_job_of_five_leases_is_exclusive_until_its_host_dies,
     a_cut_off_job_is_dead_before_the_next_starts,
     a_lost_lease_stops_the_descendants_of_the_job,
-    a_lost_lease_spares_the_owner_of_a_lock,
     a_suspended_mutex_lets_no_job_overlap,
     a_waiter_suspended_past_its_lease_does_not_run_beside_the_holder,
 );
@@ -22,24 +21,19 @@ fn every_kind_of_hold_outlasts_the_lease(kind: Kind) {
     let store = Store::of(kind);
     let run = store.hold("run");
     let waiter = store.queue("run");
-    let mut orphan = store.hold("orphan");
-    orphan.mutex.signal(Signal::SIGKILL);
     store.mutex("lock owned").run().exits(0);
     let gone = Store::at(&store.address);
     gone.detach("detached");
     gone.assert_free("resting --min-hold 1h");
     drop(gone);
 
-    store.assert_taken(&format!("orphan {}", past_the_lease()));
+    store.assert_taken(&format!("run {}", past_the_lease()));
     for name in ["owned", "detached", "resting"] {
         store.assert_taken(name);
     }
     store.assert_entries("run", 1, 1);
     run.release();
     waiter.granted().release();
-    assert!(is_alive(orphan.job));
-    orphan.mutex.close_stdin();
-    store.wait_until_free("orphan");
 }
 
 fn a_job_of_five_leases_is_exclusive_until_its_host_dies(kind: Kind) {
@@ -76,20 +70,6 @@ fn a_lost_lease_stops_the_descendants_of_the_job(kind: Kind) {
     proxy.set(Link::Stalled);
     holder.finish().exits(76).shows("asked to stop");
     assert!(!is_alive(sleeper));
-}
-
-fn a_lost_lease_spares_the_owner_of_a_lock(kind: Kind) {
-    let store = Store::of(kind);
-    let (proxy, host) = Proxy::before(&store);
-    let mut script = host.sh("mutex lock a; read -r _; mutex unlock a; exit").start();
-    script.read_line();
-    proxy.set(Link::Broken);
-    let successor = store.hold("a --wait forever");
-    proxy.set(Link::Up);
-    script.close_stdin();
-    script.finish().exits(77);
-    store.assert_entries("a", 1, 0);
-    successor.release();
 }
 
 fn a_suspended_mutex_lets_no_job_overlap(kind: Kind) {

@@ -6,6 +6,7 @@ mod credentials;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod leases;
+mod lost_lease;
 mod outages;
 mod proxy;
 #[cfg(feature = "redis")]

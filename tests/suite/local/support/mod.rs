@@ -57,6 +57,14 @@ impl Store {
         command
     }
 
+    /// A script in a PID namespace of its own, whose /proc is mounted with `options`. The script is not process 1.
+    pub fn with_private_proc(&self, options: &str, script: &str) -> Command {
+        let init = format!(r#"mount -n -t proc -o {options} proc /proc; sh -ec "$0"; exit"#);
+        let mut command = self.words("unshare --pid --kill-child --mount --propagation private sh -ec");
+        command.args([&init, script]);
+        command
+    }
+
     /// The files in the store whose names end in `suffix`.
     pub fn files(&self, suffix: &str) -> Vec<PathBuf> {
         let entries = fs::read_dir(&self.address).unwrap();

@@ -1,0 +1,144 @@
+//! A store that is removed or moved gives no second holder, and all is well when the old hold ends.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use nix::fcntl::{FcntlArg, fcntl};
+
+use super::damage::assert_refused;
+use crate::harness::{Launch, Store, needs_root, tests};
+
+tests!(
+    a_job_keeps_its_lock,
+    a_script_keeps_its_lock,
+    a_job_whose_mutex_processes_were_killed_keeps_its_lock,
+    the_loss_is_seen_after_the_new_store_has_been_used,
+    the_loss_is_seen_by_another_user,
+    a_second_loss_is_seen_too,
+    slots_are_not_exceeded,
+    a_waiter_in_a_deleted_store_joins_the_new_one,
+    a_hold_in_a_neighbouring_store_blocks_nothing,
+    locks_on_the_parent_directory_do_not_block_an_intact_store,
+);
+
+const LOSSES: [&str; 4] = ["rm -r store", "rm -r store; mkdir store", "mv store old", "mv store old; cp -a old store"];
+
+fn lose(store: &Store, loss: &str) {
+    store.sh(loss).run().exits(0);
+}
+
+#[track_caller]
+fn assert_kept_until(store: &Store, loss: &str, end_the_hold: impl FnOnce()) {
+    // The first refusal must not wipe out the evidence.
+    for call in ["run db -- echo ran", "lock db --detach --ttl 1h", "run db --shared --wait 0.1 -- echo ran"] {
+        assert_refused(store.mutex(call).run(), loss);
+    }
+    let mut waiter = store.mutex("run db --wait forever -- test -e ended").start();
+    assert_refused(store.mutex("run db --wait 0.3 -- echo ran").run(), loss);
+    assert!(waiter.is_running(), "after {loss}: {}", waiter.finish());
+    fs::write(store.path("ended"), "").unwrap();
+    end_the_hold();
+    waiter.finish().exits(0);
+    store.assert_free("db");
+    store.mutex("status --check").run().exits(0);
+}
+
+fn a_job_keeps_its_lock() {
+    for loss in LOSSES {
+        let store = Store::local();
+        let holder = store.hold("db");
+        lose(&store, loss);
+        let revision = holder.revision;
+        assert_kept_until(&store, loss, || holder.release());
+        assert!(store.hold("db").revision > revision, "{loss}");
+    }
+}
+
+fn a_script_keeps_its_lock() {
+    for loss in LOSSES {
+        let store = Store::local();
+        let mut script = store.sh("mutex lock db; read -r _").start();
+        script.read_line();
+        lose(&store, loss);
+        assert_kept_until(&store, loss, || script.close_stdin());
+    }
+}
+
+fn a_job_whose_mutex_processes_were_killed_keeps_its_lock() {
+    let store = Store::local();
+    let mut holder = store.hold("db");
+    lose(&store, "rm -r store");
+    store.kill_mutex_processes();
+    assert_kept_until(&store, "rm -r store", || holder.mutex.close_stdin());
+}
+
+fn the_loss_is_seen_after_the_new_store_has_been_used() {
+    let store = Store::local();
+    let holder = store.hold("db");
+    lose(&store, "rm -r store");
+    // Enough names to touch every file of the store. They may be refused too.
+    store.sh("for n in 1 2 3 4; do mutex run $(seq -f $n-%g 64) -- true; done").run();
+    assert_kept_until(&store, "rm -r store", || holder.release());
+}
+
+fn the_loss_is_seen_by_another_user() {
+    needs_root();
+    let store = Store::for_all_users();
+    let holder = store.hold("db");
+    lose(&store, "rm -r store");
+    assert_refused(store.as_user("nobody", "./mutex run db -- echo ran").run(), "rm -r store");
+    holder.release();
+    store.as_user("nobody", "./mutex run db -- true").run().exits(0);
+}
+
+fn a_second_loss_is_seen_too() {
+    let store = Store::local();
+    let holder = store.hold("db");
+    lose(&store, "rm -r store; mutex run other -- true; rm -r store");
+    assert_kept_until(&store, "two losses", || holder.release());
+}
+
+fn slots_are_not_exceeded() {
+    let store = Store::local();
+    let [first, second] = ["gpu --slots 2"; 2].map(|words| store.hold(words));
+    lose(&store, "rm -r store");
+    assert_refused(store.mutex("run gpu --slots 2 -- echo ran").run(), "rm -r store");
+    first.release();
+    assert_refused(store.mutex("run gpu -- echo ran").run(), "rm -r store");
+    second.release();
+    store.assert_free("gpu");
+}
+
+fn a_waiter_in_a_deleted_store_joins_the_new_one() {
+    let store = Store::local();
+    let holder = store.hold("db");
+    let waiter = store.queue("db");
+    lose(&store, "rm -r store");
+    holder.release();
+    let holder = waiter.granted();
+    assert_eq!(store.holders("db")[0]["token"], holder.token);
+    store.assert_taken("db");
+    holder.release();
+}
+
+fn a_hold_in_a_neighbouring_store_blocks_nothing() {
+    let store = Store::local();
+    let _holder = store.hold("db");
+    store.assert_free("db --store ./neighbour");
+}
+
+/// Anyone who can read a directory can lock all of it.
+fn locks_on_the_parent_directory_do_not_block_an_intact_store() {
+    let store = Store::local();
+    fs::create_dir(&store.address).unwrap();
+    fs::set_permissions(&store.address, Permissions::from_mode(0o700)).unwrap();
+    store.assert_free("db");
+
+    let parent = File::open(store.scratch()).unwrap();
+    parent.lock().unwrap();
+    let all = libc::flock { l_type: libc::F_RDLCK as i16, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+    fcntl(&parent, FcntlArg::F_OFD_SETLK(&all)).unwrap();
+    store.assert_free("db");
+    store.assert_free(&(0..64).map(|number| format!("unused-{number} ")).collect::<String>());
+    store.mutex("status --check").run().exits(0);
+}
