@@ -20,6 +20,7 @@ mod kill;
 mod kind;
 mod needs;
 mod outcome;
+mod postgres;
 mod process;
 mod runner;
 mod server;

@@ -1,4 +1,4 @@
-//! Real Redis and etcd servers, taken from `PATH` so that any version can be tried.
+//! Real servers, taken from `PATH` so that any version can be tried.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -7,11 +7,11 @@ use std::time::Duration;
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use super::{Launch, Process, Signal, command, eventually, needs_program, signal};
+use super::{Launch, Process, Signal, command, eventually, is_alive, needs_program, signal_all};
 
 /// Ends the server when stdin does. That covers a server in a `static`, which is never
-/// dropped, and a test run that is killed.
-const SUPERVISOR: &str = r#""$@" >&2 & echo $!; read -r _; kill -9 $!; wait; rm -r "$PWD""#;
+/// dropped, and a test run that is killed. `$0` is the signal.
+const SUPERVISOR: &str = r#""$@" >&2 & echo $!; read -r _; kill -$0 $!; wait; rm -r "$PWD""#;
 
 /// An address where nothing listens. Each has a loopback IP of its own, so that no other
 /// test can take the port while a server starts or is down.
@@ -32,6 +32,8 @@ pub struct Server {
     pub address: SocketAddr,
     words: Vec<String>,
     ready_message: &'static str,
+    /// Ends it at once, with any processes of its own.
+    pub(super) crash_signal: Signal,
     /// The supervisor, and the pid of the server under it.
     running: Option<(Process, u32)>,
     dir: TempDir,
@@ -58,10 +60,17 @@ impl Server {
         Self::new(address, &line, "ready to serve client requests")
     }
 
-    fn new(address: SocketAddr, line: &str, ready_message: &'static str) -> Self {
+    pub(super) fn new(address: SocketAddr, line: &str, ready_message: &'static str) -> Self {
         let words: Vec<_> = line.split_whitespace().map(String::from).collect();
         needs_program(&words[0]);
-        Self { address, words, ready_message, running: None, dir: TempDir::new().unwrap() }
+        Self {
+            address,
+            words,
+            ready_message,
+            crash_signal: Signal::SIGKILL,
+            running: None,
+            dir: TempDir::new().unwrap(),
+        }
     }
 
     pub fn started(mut self) -> Self {
@@ -78,7 +87,7 @@ impl Server {
     /// The first half of [`Self::start`]: members of a cluster become ready only together.
     pub fn spawn(&mut self) {
         let mut shell = command("sh");
-        shell.args(["-c", SUPERVISOR, "sh"]).args(&self.words);
+        shell.args(["-c", SUPERVISOR, &(self.crash_signal as i32).to_string()]).args(&self.words);
         let mut supervisor = shell.current_dir(self.dir()).start();
         let pid = supervisor.read_line().parse().unwrap();
         self.running = Some((supervisor, pid));
@@ -90,13 +99,26 @@ impl Server {
 
     /// Ends the server as a crash would, and keeps its files.
     pub fn kill(&mut self) {
-        let (supervisor, _) = self.running.take().unwrap();
+        self.end_with(self.crash_signal);
+    }
+
+    /// Sends the signal and waits for the server's end. Its files are kept.
+    pub fn end_with(&mut self, which: Signal) {
+        self.signal(Signal::SIGCONT);
+        let (supervisor, pid) = self.running.take().unwrap();
+        signal_all(&[pid], which);
+        eventually("the server has ended", || !is_alive(pid));
         supervisor.signal_group(Signal::SIGKILL);
         supervisor.finish();
     }
 
+    /// Signals the server and then its children, since PostgreSQL has a process for each client.
     pub fn signal(&self, which: Signal) {
-        signal(self.running.as_ref().unwrap().1, which);
+        let pid = self.running.as_ref().unwrap().1;
+        signal_all(&[pid], which);
+        let all = procfs::process::all_processes().unwrap().filter_map(|process| process.ok()?.stat().ok());
+        let children = all.filter(|stat| stat.ppid == pid.cast_signed()).map(|stat| stat.pid.cast_unsigned());
+        signal_all(&children.collect::<Vec<_>>(), which);
     }
 
     /// The server's working directory.
@@ -128,5 +150,13 @@ impl Server {
             let uptime = info.lines().find_map(|line| line.strip_prefix("uptime_in_seconds:"));
             uptime.unwrap().parse::<u64>().unwrap() > lease.as_secs() + 1
         });
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if self.running.is_some() {
+            self.kill();
+        }
     }
 }
