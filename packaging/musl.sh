@@ -10,16 +10,16 @@ build_musl_binary() {
   command -v cargo >/dev/null || fail "cargo is not on PATH; install Rust first"
   install_packages binutils gcc libc6-dev musl-tools
 
-  # Unlike the older scheme, v0 gives each instance of a generic function a name of its own to be ordered by.
-  local flags=(-Ctarget-feature=+crt-static -Crelocation-model=static -Csymbol-mangling-version=v0)
+  local flags=(-Ctarget-feature=+crt-static -Crelocation-model=static)
   local variables=(TARGET_CC=musl-gcc) options=() cache source
   cache=$PWD/target/packaging/rust-$(rust_release)
 
   # The cache shows that rustup has been asked before, and had nothing.
-  if ! has_musl_target && [[ ! -d $cache ]]; then
-    timeout 120 rustup target add "$musl_target" || echo "No $musl_target from rustup; building the standard library." >&2
+  if ! has_musl_target && [[ ! -d $cache ]] && command -v rustup >/dev/null; then
+    timeout 120 rustup target add "$musl_target" || true
   fi
   if ! has_musl_target; then
+    echo "Rust has no $musl_target here, so its standard library is built too." >&2
     source=$(rustc --print sysroot)/lib/rustlib/src/rust
     if [[ ! -d $source/library ]]; then
       source=$cache/conda/lib/rustlib/src/rust
@@ -32,9 +32,12 @@ build_musl_binary() {
     flags+=(-Clink-self-contained=no -Clinker=musl-gcc -Lnative="$cache/unwind")
   fi
 
+  # Each segment, and each page of padding between two, adds to the cost of exec and fork. A static
+  # musl program never makes its RELRO segment read-only, so that one protects nothing.
+  local link=(-Clink-arg=-T"$PWD/packaging/link/musl.ld" '-Clink-arg=-Wl,-z,noseparate-code,-z,norelro')
   env "${variables[@]}" CARGO_ENCODED_RUSTFLAGS="$(IFS=$'\x1f' && echo "${flags[*]}")" \
     cargo rustc --locked --release --bin mutex --target "$musl_target" --target-dir target "${options[@]}" \
-    -- -Cstrip=none -Clink-arg=-T -Clink-arg="$PWD/packaging/link/musl.ld"
+    -- -Cstrip=none "${link[@]}"
 }
 
 rust_release() {
