@@ -32,12 +32,9 @@ build_musl_binary() {
     flags+=(-Clink-self-contained=no -Clinker=musl-gcc -Lnative="$cache/unwind")
   fi
 
-  # Each segment, and each page of padding between two, adds to the cost of exec and fork. A static
-  # musl program never makes its RELRO segment read-only, so that one protects nothing.
-  local link=(-Clink-arg=-T"$PWD/packaging/link/musl.ld" '-Clink-arg=-Wl,-z,noseparate-code,-z,norelro')
   env "${variables[@]}" CARGO_ENCODED_RUSTFLAGS="$(IFS=$'\x1f' && echo "${flags[*]}")" \
     cargo rustc --locked --release --bin mutex --target "$musl_target" --target-dir target "${options[@]}" \
-    -- -Cstrip=none "${link[@]}"
+    -- -Cstrip=none -Clink-arg=-T"$PWD/packaging/link/musl.ld"
 }
 
 rust_release() {

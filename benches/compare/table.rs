@@ -25,6 +25,12 @@ pub fn ratio(part: f64, whole: f64) -> String {
     format!("{:.2}", part / whole)
 }
 
+/// Prints a row with a figure under light load, the same under heavy load, and their ratio.
+pub fn growth(label: &str, figures: &[f64], show: fn(f64) -> String) {
+    let (light, heavy) = (figures[0], figures[1]);
+    row(label, &[show(light), show(heavy), ratio(heavy, light)]);
+}
+
 /// One workload, in seconds for `mutex` and for a peer.
 pub struct Comparison {
     pub workload: String,
@@ -38,11 +44,8 @@ impl Comparison {
         header(&["Workload", "`mutex`", "Peer", "Peer's time", "Share"]);
     }
 
-    /// Prints the row as well.
-    pub fn report(workload: &str, ours: f64, peer: &'static str, theirs: f64) -> Self {
-        let share = ratio(ours, theirs);
-        row(workload, &[time(ours), format!("`{peer}`"), time(theirs), share]);
-        Self { workload: workload.to_owned(), ours, peer, theirs }
+    pub fn report(workload: &str, ours: f64, peer: &str, theirs: f64) {
+        row(workload, &[time(ours), peer.to_owned(), time(theirs), ratio(ours, theirs)]);
     }
 
     pub fn share(&self) -> f64 {

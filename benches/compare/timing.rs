@@ -30,13 +30,19 @@ pub fn interleave<T>(rounds: usize, subjects: &mut [T], mut sample: impl FnMut(&
     samples.into_iter().map(median).collect()
 }
 
+pub fn mean(samples: &[f64]) -> f64 {
+    samples.iter().sum::<f64>() / samples.len() as f64
+}
+
+pub fn seconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}
+
 /// The seconds that each script, a series of commands, takes.
 pub fn total(rounds: usize, mut scripts: Vec<Vec<Command>>) -> Vec<f64> {
-    interleave(rounds, &mut scripts, |script| {
-        let start = Instant::now();
-        script.iter_mut().for_each(succeed);
-        start.elapsed().as_secs_f64()
-    })
+    interleave(rounds, &mut scripts, |script| seconds(|| script.iter_mut().for_each(succeed)))
 }
 
 /// The seconds that each command, which runs [`TRUE`], takes beyond `TRUE` alone.

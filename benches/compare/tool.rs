@@ -1,22 +1,21 @@
 //! The programs under comparison, each with a place of its own to lock in.
 
-use std::ffi::OsStr;
-use std::os::unix::fs::MetadataExt;
-use std::path::{self, Path, PathBuf};
+use std::net::SocketAddr;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Duration;
-use std::{env, fs};
+use std::{env, fmt, fs};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::{MUTEX, Server, unused_address};
+use crate::harness::Server;
 
 /// The name of the lock, or of its file.
 pub const NAME: &str = "bench";
 
-/// `mutex`'s default.
-const LEASE: Duration = Duration::from_secs(10);
+/// A tmpfs, as /run/lock is.
+const TMPFS: &str = "/dev/shm";
 
 /// A command that costs the same to start whoever runs the benchmark.
 pub fn command(program: impl AsRef<Path>) -> Command {
@@ -37,59 +36,69 @@ pub fn succeed(command: &mut Command) {
     assert!(status.success(), "{command:?}: {status}");
 }
 
-/// A Redis that is old enough to grant locks, and an etcd.
-pub struct Servers {
-    redis: Server,
-    etcd: Server,
+pub fn output(command: &mut Command) -> String {
+    let output = command.stdout(Stdio::piped()).output().unwrap();
+    assert!(output.status.success(), "{command:?}: {output:?}");
+    String::from_utf8(output.stdout).unwrap()
 }
 
-impl Servers {
-    pub fn start() -> Self {
-        let redis = Server::redis(unused_address(), "").started();
-        let etcd = Server::etcd(unused_address(), "--unsafe-no-fsync=false").started();
-        redis.outlast(LEASE);
-        Self { redis, etcd }
-    }
+/// How the kernel has cached a binary, which decides what it costs to map.
+#[derive(Clone, Copy)]
+pub enum Pages {
+    /// As just after it was written, on a file system with large folios.
+    Large,
+    /// As on a tmpfs, or once it has been read back from disk.
+    Small,
+}
 
-    pub fn mutex_on_redis(&self) -> Tool<'_> {
-        Tool::mutex_at(format!("redis://{}", self.redis.address))
-    }
+impl Pages {
+    pub const ALL: [Self; 2] = [Self::Small, Self::Large];
 
-    pub fn mutex_on_etcd(&self) -> Tool<'_> {
-        Tool::mutex_at(format!("etcd://{}", self.etcd.address))
-    }
-
-    pub fn etcdctl(&self) -> Tool<'_> {
-        Tool::new(Program::Etcdctl(&self.etcd))
+    /// A directory with a copy of `binary`, called `mutex`.
+    fn copy(self, binary: &Path) -> TempDir {
+        let parent = match self {
+            Self::Large => env!("CARGO_TARGET_TMPDIR"),
+            Self::Small => TMPFS,
+        };
+        let dir = TempDir::new_in(parent).unwrap();
+        let copy = dir.path().join("mutex");
+        // The size of a write sets the size of its pages, so this is one write.
+        fs::write(&copy, fs::read(binary).unwrap()).unwrap();
+        fs::set_permissions(copy, fs::Permissions::from_mode(0o755)).unwrap();
+        dir
     }
 }
 
-enum Program<'a> {
-    /// On the store at this URL, or else in the tool's directory.
-    Mutex(Option<String>),
+impl fmt::Display for Pages {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Large => "large pages",
+            Self::Small => "4 KB pages",
+        })
+    }
+}
+
+enum Program {
+    Mutex { copy: TempDir, url: Option<String> },
     Flock,
     Setlock,
-    Etcdctl(&'a Server),
+    Etcdctl { endpoint: SocketAddr },
+    Psql { program: PathBuf, url: String },
 }
 
-pub struct Tool<'a> {
-    program: Program<'a>,
+pub struct Tool {
+    program: Program,
     dir: TempDir,
 }
 
-impl<'a> Tool<'a> {
-    fn new(program: Program<'a>) -> Self {
-        // A tmpfs, as /run/lock is.
-        let dir = TempDir::new_in("/dev/shm").unwrap();
-        Self { program, dir }
+impl Tool {
+    fn new(program: Program) -> Self {
+        Self { program, dir: TempDir::new_in(TMPFS).unwrap() }
     }
 
-    pub fn mutex() -> Self {
-        Self::new(Program::Mutex(None))
-    }
-
-    fn mutex_at(url: String) -> Self {
-        Self::new(Program::Mutex(Some(url)))
+    /// On the store at `url`, or else in the tool's directory.
+    pub fn mutex(binary: &Path, pages: Pages, url: Option<String>) -> Self {
+        Self::new(Program::Mutex { copy: pages.copy(binary), url })
     }
 
     pub fn flock() -> Self {
@@ -98,6 +107,20 @@ impl<'a> Tool<'a> {
 
     pub fn setlock() -> Self {
         Self::new(Program::Setlock)
+    }
+
+    pub fn etcdctl(endpoint: SocketAddr) -> Self {
+        Self::new(Program::Etcdctl { endpoint })
+    }
+
+    pub fn psql(url: String) -> Self {
+        Self::new(Program::Psql { program: Server::psql_program().into(), url })
+    }
+
+    /// Makes `mutex` reach its server through a proxy.
+    pub fn redirect(&mut self, server: SocketAddr, proxy: SocketAddr) {
+        let Program::Mutex { url: Some(url), .. } = &mut self.program else { panic!("not mutex on a server") };
+        *url = url.replace(&server.to_string(), &proxy.to_string());
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
@@ -111,46 +134,54 @@ impl<'a> Tool<'a> {
     /// The program with `words`, split at spaces, as its arguments.
     pub fn call(&self, words: &str) -> Command {
         let mut call = match &self.program {
-            Program::Mutex(url) => {
-                let binary = env::var_os("MUTEX_BENCH_BINARY").unwrap_or(MUTEX.into());
-                let mut mutex = command(path::absolute(binary).unwrap());
-                let local = self.local_store();
-                let store = url.as_ref().map_or(local.as_os_str(), OsStr::new);
-                mutex.env("MUTEX_STORE", store);
+            Program::Mutex { copy, url } => {
+                let mut mutex = command(copy.path().join("mutex"));
+                mutex.env("MUTEX_STORE", url.as_ref().map_or_else(|| self.local_store(), PathBuf::from));
                 mutex
             }
             Program::Flock => command("flock"),
             Program::Setlock => command("setlock"),
-            Program::Etcdctl(server) => {
+            Program::Etcdctl { endpoint } => {
                 let mut etcdctl = command("etcdctl");
-                etcdctl.env("ETCDCTL_ENDPOINTS", server.address.to_string());
+                etcdctl.env("ETCDCTL_ENDPOINTS", endpoint.to_string());
                 etcdctl
+            }
+            Program::Psql { program, url } => {
+                let mut psql = command(program);
+                psql.args(["--no-psqlrc", "--no-align", "--tuples-only", url]);
+                psql
             }
         };
         call.args(words.split_whitespace());
         call
     }
 
-    /// Waits for the lock, and runs `job` under it.
-    pub fn run(&self, job: impl AsRef<OsStr>) -> Command {
-        let mut run = self.call(&match self.program {
-            Program::Mutex(_) => format!("run {NAME} -q --wait forever --"),
-            Program::Flock | Program::Setlock => self.path(NAME).display().to_string(),
-            Program::Etcdctl(_) => format!("lock {NAME} --"),
-        });
-        run.arg(job);
-        run
+    /// Waits for the lock, and runs `job`, split at spaces, under it.
+    pub fn run(&self, job: &str) -> Command {
+        match self.program {
+            Program::Mutex { .. } => self.run_with(NAME, job),
+            Program::Flock | Program::Setlock => self.call(&format!("{} {job}", self.path(NAME).display())),
+            Program::Etcdctl { .. } => self.call(&format!("lock {NAME} -- {job}")),
+            Program::Psql { .. } => {
+                let mut psql = self.call("--output /dev/null");
+                psql.args(["-c", "SELECT pg_advisory_lock(1)", "-c", &format!("\\! exec {job}")]);
+                psql
+            }
+        }
+    }
+
+    /// [`Self::run`] for `mutex`, with these names and options.
+    pub fn run_with(&self, request: &str, job: &str) -> Command {
+        self.call(&format!("run {request} -q --wait forever -- {job}"))
     }
 
     /// How many hold or await the lock, once somebody has.
     pub fn entries(&self) -> usize {
         match self.program {
-            Program::Mutex(_) => {
-                let mut status = self.call(&format!("status --json {NAME}"));
-                let output = status.stdout(Stdio::piped()).output().unwrap();
-                assert!(output.status.success(), "{output:?}");
-                let status: Value = serde_json::from_slice(&output.stdout).unwrap();
-                let count = |role: &str| status["locks"][0][role].as_array().unwrap().len();
+            Program::Mutex { .. } => {
+                let status = output(&mut self.call(&format!("status --json {NAME}")));
+                let status: Value = serde_json::from_str(&status).unwrap();
+                let count = |role: &str| status["locks"][0][role].as_array().map_or(0, Vec::len);
                 count("holders") + count("waiters")
             }
             Program::Flock | Program::Setlock => {
@@ -160,9 +191,11 @@ impl<'a> Tool<'a> {
                 };
                 procfs::locks().unwrap().iter().filter(on_file).count()
             }
-            Program::Etcdctl(server) => {
-                let keys = server.etcdctl(&format!("get --prefix --keys-only {NAME}/"));
-                keys.split_whitespace().count()
+            Program::Etcdctl { .. } => {
+                output(&mut self.call(&format!("get --prefix --keys-only {NAME}/"))).split_whitespace().count()
+            }
+            Program::Psql { .. } => {
+                output(self.call("-c").arg("SELECT pid FROM pg_locks WHERE locktype = 'advisory'")).lines().count()
             }
         }
     }
