@@ -10,9 +10,15 @@ use crate::report::holder::Holder;
 pub fn execute(selection: &Selection) -> Result<()> {
     let withdrawn = control::cancel(selection)?;
     for waiter in &withdrawn {
-        report::say(format_args!("withdrew from the queue of {}: {}", waiter.name, Holder::new(&waiter.record, &waiter.snapshot)));
+        report::say(format_args!(
+            "withdrew from the queue of {}: {}",
+            waiter.name,
+            Holder::new(&waiter.record, &waiter.snapshot)
+        ));
     }
-    for name in selection.names.iter().filter(|&name| selection.token.is_none() && withdrawn.iter().all(|it| it.name != *name)) {
+    for name in
+        selection.names.iter().filter(|&name| selection.token.is_none() && withdrawn.iter().all(|it| it.name != *name))
+    {
         report::say(format_args!("nobody is waiting for {name}"));
     }
     Ok(())

@@ -15,7 +15,10 @@ pub fn pause(Pause { address, names, note, ttl, wait }: Pause) -> Result<Exit> {
         return Ok(Exit::SUCCESS);
     };
     let holder = Holder::new(&hold.record, &hold.snapshot);
-    report::note(format_args!("{} is paused, but still held by {holder}; the pause stands until mutex resume", hold.name));
+    report::note(format_args!(
+        "{} is paused, but still held by {holder}; the pause stands until mutex resume",
+        hold.name
+    ));
     Ok(Exit::LOCKED_OUT)
 }
 

@@ -12,8 +12,10 @@ use crate::{hold, model};
 
 pub fn execute(settings: &Run) -> Result<Exit> {
     // Cron would mail the line about a long wait.
-    let logging = if settings.fallback.on_locked == Exit::SUCCESS { Logging::TerminalOnly } else { Logging::Everywhere };
-    let conclude = |concluded: Result<Conclusion>| concluded.map_or_else(|error| super::fail(&error), |it| conclude(settings, it));
+    let logging =
+        if settings.fallback.on_locked == Exit::SUCCESS { Logging::TerminalOnly } else { Logging::Everywhere };
+    let conclude =
+        |concluded: Result<Conclusion>| concluded.map_or_else(|error| super::fail(&error), |it| conclude(settings, it));
     hold::run::run(&settings.request, &settings.job, &mut Progress::new(logging), &conclude)
 }
 
@@ -21,7 +23,10 @@ fn conclude(Run { request, job, fallback }: &Run, conclusion: Conclusion) -> Exi
     match conclusion {
         Conclusion::Finished(exit) => exit,
         Conclusion::AlreadyDone => {
-            report::step(format_args!("skipped: {} has succeeded in this period", model::name::list(request.names.first())));
+            report::step(format_args!(
+                "skipped: {} has succeeded in this period",
+                model::name::list(request.names.first())
+            ));
             Exit::SUCCESS
         }
         Conclusion::Stopped(ending) => {

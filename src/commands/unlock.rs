@@ -25,27 +25,43 @@ fn force(selection: &Selection) -> Result<Exit> {
     for hold in &ended {
         let runs_on = hold.record.kind == Kind::Lock && hold.record.is_working();
         let warning = if runs_on { "; that script was not stopped, and runs on without the lock" } else { "" };
-        report::say(format_args!("ended the hold on {} of {}{warning}", hold.name, Holder::new(&hold.record, &hold.snapshot)));
+        report::say(format_args!(
+            "ended the hold on {} of {}{warning}",
+            hold.name,
+            Holder::new(&hold.record, &hold.snapshot)
+        ));
     }
     for hold in &remaining {
         let pid = hold.record.process.map_or_else(|| "its job".into(), |process| format!("pid {}", process.pid));
         let holder = Holder::new(&hold.record, &hold.snapshot);
-        report::say(format_args!("{} is still held by {holder}, which could not be stopped; end {pid} yourself", hold.name));
+        report::say(format_args!(
+            "{} is still held by {holder}, which could not be stopped; end {pid} yourself",
+            hold.name
+        ));
     }
     if let Some(token) = selection.token.as_ref().filter(|_| ended.is_empty() && remaining.is_empty()) {
         report::say(format_args!("nothing is held with the token {token}, so there was nothing to end"));
     }
     let mut is_held = !remaining.is_empty();
-    for (survey, lock) in after.iter().filter(|_| selection.token.is_none()).flat_map(|it| it.snapshot.locks.iter().map(move |lock| (it, lock))) {
+    for (survey, lock) in after
+        .iter()
+        .filter(|_| selection.token.is_none())
+        .flat_map(|it| it.snapshot.locks.iter().map(move |lock| (it, lock)))
+    {
         let name = &lock.name;
         if survey.foreign.contains(name) {
             is_held = true;
             report::say(format_args!("{name} is held by {FOREIGN}; end that program yourself (lslocks shows it)"));
         } else if let Some(pause) = lock.holders(survey.snapshot.now).find(|holder| holder.is_pause()) {
             let pause = Holder::new(pause, &survey.snapshot);
-            report::say(format_args!("{name} is kept by {pause}; --force does not lift that, but mutex resume {} does", as_word(name)));
+            report::say(format_args!(
+                "{name} is kept by {pause}; --force does not lift that, but mutex resume {} does",
+                as_word(name)
+            ));
         } else if free.contains(name) {
-            let hint = similar(name, &in_use).map(|other| format!("; did you mean {other}, which is in use?")).unwrap_or_default();
+            let hint = similar(name, &in_use)
+                .map(|other| format!("; did you mean {other}, which is in use?"))
+                .unwrap_or_default();
             report::say(format_args!("{name} is not held, so there was nothing to end{hint}"));
         }
     }

@@ -70,13 +70,16 @@ pub fn acquire(entries: &mut Entries, link: &Link, bid: Bid, claimant: &mut dyn 
         return acquired;
     }
     display.finish(&[], began.elapsed());
-    let is_locked_out = matches!(acquired, Ok(Acquired::Refused(ref it)) if !matches!(it, Refusal::Conflict(..) | Refusal::OwnerEnded));
-    let events: Vec<_> = entries.names.iter().filter(|_| is_locked_out).cloned().map(history::Event::LockedOut).collect();
+    let is_locked_out =
+        matches!(acquired, Ok(Acquired::Refused(ref it)) if !matches!(it, Refusal::Conflict(..) | Refusal::OwnerEnded));
+    let events: Vec<_> =
+        entries.names.iter().filter(|_| is_locked_out).cloned().map(history::Event::LockedOut).collect();
     let may_be_granted = entries.store.own().iter().any(|(_, key)| matches!(key, Key::Holder(..)));
     match (entries.leave(&Departure::Unused, &events), acquired) {
-        (Err(_), Err(error)) if may_outlast_call && may_be_granted => {
-            Err(anyhow!("{error:#}; in case the lock was granted, run mutex unlock --force --token {} later", entries.token))
-        }
+        (Err(_), Err(error)) if may_outlast_call && may_be_granted => Err(anyhow!(
+            "{error:#}; in case the lock was granted, run mutex unlock --force --token {} later",
+            entries.token
+        )),
         (left, acquired) => {
             left.inspect(|()| entries::keep_up(&mut *entries.store)).ok();
             acquired
@@ -116,7 +119,9 @@ impl Acquirer<'_> {
             let blockage = match self.look_through_outages(scope.take())? {
                 Look::Done(Acquired::Granted(_)) if self.is_lease_stale() => continue,
                 Look::Done(acquired) => return Ok(acquired),
-                Look::QueueFull(name) => return Ok(Acquired::Refused(Refusal::QueueFull(self.waiting.standing(&name, Cause::Queue)))),
+                Look::QueueFull(name) => {
+                    return Ok(Acquired::Refused(Refusal::QueueFull(self.waiting.standing(&name, Cause::Queue))));
+                }
                 Look::ReadMore => {
                     scope = Some(Scope::ALL);
                     continue;
@@ -241,7 +246,9 @@ impl Acquirer<'_> {
         let (claim, Blockage { snapshot, obstacle, cause, .. }) = (&self.waiting.claim, blockage);
         // A supervisor takes a moment to follow its owner, and to drop a path's flock.
         let is_clearing = match cause {
-            Cause::Flock => snapshot.lock(&obstacle.name).is_some_and(|it| it.records.iter().any(|it| it.grant().is_some())),
+            Cause::Flock => {
+                snapshot.lock(&obstacle.name).is_some_and(|it| it.records.iter().any(|it| it.grant().is_some()))
+            }
             _ => claim.could_go_without(snapshot, |record| !record.is_retained && is_leaving(record)),
         };
         let since = *self.lingering_since.get_or_insert_with(Instant::now);
@@ -249,7 +256,9 @@ impl Acquirer<'_> {
             self.waiting.link.sleep(backoff(since, Duration::from_millis(50)))?;
             return Ok(Step::LookAgain);
         }
-        let is_own = |nesting: &Nesting| snapshot.lock(&obstacle.name).is_some_and(|it| nesting.own_script_holds(claim, it, snapshot.now));
+        let is_own = |nesting: &Nesting| {
+            snapshot.lock(&obstacle.name).is_some_and(|it| nesting.own_script_holds(claim, it, snapshot.now))
+        };
         let refusal = match &self.nesting {
             Nested::Yes(nesting) if is_own(nesting) => Refusal::LockedOutByOwnScript,
             _ => Refusal::LockedOut,
@@ -301,7 +310,8 @@ impl Turn<'_> {
                 }
             },
             Verdict::Blocked(obstacle) => {
-                let has_vanished = claim.could_go_without(snapshot, |it| matches!(it.liveness, Liveness::Vanished(_)) && !it.is_retained);
+                let has_vanished = claim
+                    .could_go_without(snapshot, |it| matches!(it.liveness, Liveness::Vanished(_)) && !it.is_retained);
                 (obstacle, if has_vanished { Cause::Settling } else { Cause::Queue })
             }
         };

@@ -47,7 +47,8 @@ fn edit(
     let mut edited = Edited::default();
     // No larger than the largest commit that a single call makes.
     for targets in targets.chunks(MAX_NAMES) {
-        let names: Vec<_> = targets.iter().map(|target| target.name.clone()).collect::<BTreeSet<_>>().into_iter().collect();
+        let names: Vec<_> =
+            targets.iter().map(|target| target.name.clone()).collect::<BTreeSet<_>>().into_iter().collect();
         let mut unanswered = BTreeSet::new();
         let done = retry(|| {
             let mut sent = Vec::new();
@@ -68,7 +69,12 @@ fn edit(
 }
 
 /// Reads these names until `is_done`, or until the deadline. Returns the last reading.
-fn poll_until(store: &mut dyn Store, names: &[Name], deadline: Deadline, is_done: impl Fn(&Snapshot) -> bool) -> Result<Snapshot> {
+fn poll_until(
+    store: &mut dyn Store,
+    names: &[Name],
+    deadline: Deadline,
+    is_done: impl Fn(&Snapshot) -> bool,
+) -> Result<Snapshot> {
     let began = Instant::now();
     loop {
         let snapshot = inspect::read(store, names, 0)?;
@@ -84,7 +90,10 @@ fn await_end(store: &mut dyn Store, target: &Sighting, deadline: Deadline) -> Re
     let in_the_way = |snapshot: &Snapshot| {
         // A supervisor that has not noticed yet still has the path's flock.
         let has_flock = |left: &Record| target.name.as_path().is_some() && left.has_reader();
-        snapshot.locks[0].find(target.record.token).filter(|left| left.is_at_work(snapshot.now) || has_flock(left)).cloned()
+        snapshot.locks[0]
+            .find(target.record.token)
+            .filter(|left| left.is_at_work(snapshot.now) || has_flock(left))
+            .cloned()
     };
     let is_settled = |snapshot: &Snapshot| in_the_way(snapshot).is_none_or(|left| left.liveness == Liveness::Orphaned);
     Ok(in_the_way(&poll_until(store, std::slice::from_ref(&target.name), deadline, is_settled)?))
@@ -102,13 +111,15 @@ fn check_reachable(selected: &mut Selected, names: &[Name]) -> Result<Survey> {
 /// Returns the names that it released.
 pub fn unlock(selection: &Selection) -> Result<Vec<Name>> {
     let (mut selected, holds) = Selected::find(selection, Selected::callers_holds)?;
-    let is_strangers_job = |hold: &&Sighting| hold.record.kind.grace().is_some() && selected.nesting.enclosing_run(&hold.record).is_none();
+    let is_strangers_job =
+        |hold: &&Sighting| hold.record.kind.grace().is_some() && selected.nesting.enclosing_run(&hold.record).is_none();
     if let Some(job) = holds.iter().find(is_strangers_job) {
         return Err(Denial::RunningJob(Box::new(job.clone())).into());
     }
-    let Edited { mut done, perhaps_done } = edit(&mut *selected.store, &holds, Scope::HOLDERS, |snapshot, lock, holder, commit| {
-        holder.is_at_work(snapshot.now).then(|| release::unlock(snapshot, lock, holder, commit)).is_some()
-    })?;
+    let Edited { mut done, perhaps_done } =
+        edit(&mut *selected.store, &holds, Scope::HOLDERS, |snapshot, lock, holder, commit| {
+            holder.is_at_work(snapshot.now).then(|| release::unlock(snapshot, lock, holder, commit)).is_some()
+        })?;
     done.extend(perhaps_done);
     for hold in &done {
         if hold.name.as_path().is_some() {
@@ -121,7 +132,10 @@ pub fn unlock(selection: &Selection) -> Result<Vec<Name>> {
     for name in selected.missing(&done) {
         let why = selected.explain(name)?;
         // A second unlock, as under an EXIT trap, has nothing left to do.
-        ensure!(why.past.as_ref().is_some_and(|(_, hold)| hold.outcome == Outcome::Released), Denial::NotHeld(Box::new(why)));
+        ensure!(
+            why.past.as_ref().is_some_and(|(_, hold)| hold.outcome == Outcome::Released),
+            Denial::NotHeld(Box::new(why))
+        );
     }
     entries::keep_up(&mut *selected.store);
     Ok(done.into_iter().map(|hold| hold.name).collect())
@@ -164,7 +178,11 @@ pub fn force(selection: &Selection) -> Result<Forced> {
     }
     let free: Vec<_> = selected.missing(&holds).into_iter().flatten().collect();
     let all = if free.is_empty() { None } else { inspect::read(&mut *selected.store, &[], 1).ok() };
-    let in_use = all.iter().flat_map(|all| all.locks.iter().filter(|lock| lock.is_in_use(all.now))).map(|lock| lock.name.clone()).collect();
+    let in_use = all
+        .iter()
+        .flat_map(|all| all.locks.iter().filter(|lock| lock.is_in_use(all.now)))
+        .map(|lock| lock.name.clone())
+        .collect();
     let after = (!selection.names.is_empty()).then(|| check_reachable(&mut selected, &selection.names)).transpose()?;
     entries::keep_up(&mut *selected.store);
     Ok(Forced { ended, remaining, free, in_use, after })
@@ -182,7 +200,9 @@ pub fn renew(selection: &Selection, ttl: Option<Duration>) -> Result<Vec<Name>> 
     // The names of one hold end together.
     selected.snapshot = inspect::read(&mut *selected.store, &[], 0)?;
     let whole = selected.all(|_, record| named.iter().any(|hold| hold.record.token == record.token));
-    let renew = |snapshot: &Snapshot, lock: &Lock, holder: &Record, commit: &mut Commit| release::renew(snapshot, lock, holder, ttl, commit);
+    let renew = |snapshot: &Snapshot, lock: &Lock, holder: &Record, commit: &mut Commit| {
+        release::renew(snapshot, lock, holder, ttl, commit)
+    };
     let renewed = edit(&mut *selected.store, &whole, Scope::HOLDERS, renew)?.done;
     match named.into_iter().find(|hold| renewed.iter().all(|done| done.name != hold.name)) {
         Some(late) => Err(selected.deny(Some(late.name))),
@@ -197,21 +217,30 @@ pub fn cancel(selection: &Selection) -> Result<Vec<Sighting>> {
     let by = own_user(&*selected.store);
     // From the back, so that none gets its turn because those ahead have gone.
     let from_the_back: Vec<_> = waiters.into_iter().rev().collect();
-    let Edited { mut done, perhaps_done } = edit(&mut *selected.store, &from_the_back, Scope::ALL, |_, lock, waiter, commit| {
-        waiter.is_waiting().then(|| release::cancel(&lock.name, waiter, &by, commit)).is_some()
-    })?;
+    let Edited { mut done, perhaps_done } =
+        edit(&mut *selected.store, &from_the_back, Scope::ALL, |_, lock, waiter, commit| {
+            waiter.is_waiting().then(|| release::cancel(&lock.name, waiter, &by, commit)).is_some()
+        })?;
     done.extend(perhaps_done);
     done.reverse();
     if let Some(prefix) = selection.token.as_ref().filter(|_| done.is_empty()) {
         selected.snapshot = inspect::read(&mut *selected.store, &selection.names, 0)?;
         let hold = selected.all(|_, record| record.grant().is_some() && prefix.matches(record.token)).pop();
-        return Err(hold.map_or_else(|| Denial::NotWaiting(prefix.clone()), |hold| Denial::AlreadyGranted(Box::new(hold))).into());
+        return Err(hold
+            .map_or_else(|| Denial::NotWaiting(prefix.clone()), |hold| Denial::AlreadyGranted(Box::new(hold)))
+            .into());
     }
     Ok(done)
 }
 
 /// Pauses the names, and waits as long as `wait` for their holders to finish. Returns one that has not.
-pub fn pause(address: &Address, names: &[Name], note: Option<String>, ttl: Option<Duration>, wait: Option<Wait>) -> Result<Option<Sighting>> {
+pub fn pause(
+    address: &Address,
+    names: &[Name],
+    note: Option<String>,
+    ttl: Option<Duration>,
+    wait: Option<Wait>,
+) -> Result<Option<Sighting>> {
     let (began, token) = (Instant::now(), entries::new_token()?);
     let mut store = store::open(address, token)?;
     let who = Who { program: "pause".into(), user: own_user(&*store), note };
@@ -228,7 +257,8 @@ pub fn pause(address: &Address, names: &[Name], note: Option<String>, ttl: Optio
         let (lock, record) = all.find(|(_, record)| record.is_at_work(snapshot.now))?;
         Some(Sighting { name: lock.name.clone(), record: record.clone(), snapshot: snapshot.times_only() })
     };
-    let is_idle = |snapshot: &Snapshot| at_work(snapshot).is_none() && snapshot.damage.is_none() && snapshot.settling.is_none();
+    let is_idle =
+        |snapshot: &Snapshot| at_work(snapshot).is_none() && snapshot.damage.is_none() && snapshot.settling.is_none();
     let last = poll_until(&mut *store, names, Deadline::of(wait, began), is_idle)?;
     last.damage.as_ref().map_or(Ok(at_work(&last)), |damage| Err(anyhow!("cannot use the store {address}: {damage}")))
 }
@@ -241,7 +271,13 @@ pub fn resume(address: &Address, names: &[Name]) -> Result<Vec<Name>> {
     retry(|| {
         store.change(names, Scope::HOLDERS, |snapshot, commit| {
             release::clear_dead(snapshot, commit);
-            resumed.extend(snapshot.locks.iter().filter(|lock| release::resume(snapshot, lock, &by, commit)).map(|lock| lock.name.clone()));
+            resumed.extend(
+                snapshot
+                    .locks
+                    .iter()
+                    .filter(|lock| release::resume(snapshot, lock, &by, commit))
+                    .map(|lock| lock.name.clone()),
+            );
             Ok(())
         })
     })?;

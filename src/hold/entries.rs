@@ -42,7 +42,11 @@ pub fn own_user(store: &dyn Store) -> User {
 
 pub fn own_authority(store: &dyn Store) -> Authority {
     let user = geteuid();
-    if user.is_root() || store.reach() != Reach::OneHost { Authority::Anyones } else { Authority::OwnUser(user.as_raw()) }
+    if user.is_root() || store.reach() != Reach::OneHost {
+        Authority::Anyones
+    } else {
+        Authority::OwnUser(user.as_raw())
+    }
 }
 
 /// An exclusive waiter with no ticket yet.

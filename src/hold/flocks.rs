@@ -71,7 +71,9 @@ impl Flocks {
     }
 
     fn try_take(&self, name: &Name) -> Result<bool> {
-        let Some((path, (_, file))) = name.as_path().zip(self.files.iter().find(|it| it.0 == *name)) else { return Ok(true) };
+        let Some((path, (_, file))) = name.as_path().zip(self.files.iter().find(|it| it.0 == *name)) else {
+            return Ok(true);
+        };
         if self.awaited.as_ref().is_some_and(|(awaited, _)| awaited == name) || !self.kind.try_take(file)? {
             return Ok(false);
         }

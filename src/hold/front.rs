@@ -46,7 +46,13 @@ pub trait Call {
     fn supervise(&mut self, entries: &mut Entries, link: &Link, ticket: Option<Ticket>) -> Result<Conclusion>;
 
     /// Carries on in the front, with a job whose supervisor has died.
-    fn take_over(&mut self, entries: &mut Entries, signals: &mut FrontSignals, job: Job, handover: Handover) -> Result<Conclusion>;
+    fn take_over(
+        &mut self,
+        entries: &mut Entries,
+        signals: &mut FrontSignals,
+        job: Job,
+        handover: Handover,
+    ) -> Result<Conclusion>;
 }
 
 /// Returns in the front alone.
@@ -81,7 +87,8 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
             process::exit(Exit::SUCCESS)
         };
         drop(theirs);
-        let mut front = Front { supervisor, channel, signals: &mut signals, ticket: &mut ticket, job: None, dying: None };
+        let mut front =
+            Front { supervisor, channel, signals: &mut signals, ticket: &mut ticket, job: None, dying: None };
         match front.listen()? {
             End::Exit(exit) => {
                 front.signals.dismiss_witness();
@@ -108,14 +115,20 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
 fn strangers(job: ProcessId, signals: &FrontSignals) -> Vec<i32> {
     // Start times are known to a hundredth of a second.
     let is_older = |pid: &i32| proc::info(*pid).is_some_and(|it| it.started + Duration::from_millis(20) < job.seen);
-    proc::children(own_pid()).into_iter().filter(|&pid| pid != job.pid).filter(is_older).chain(signals.witness()).collect()
+    proc::children(own_pid())
+        .into_iter()
+        .filter(|&pid| pid != job.pid)
+        .filter(is_older)
+        .chain(signals.witness())
+        .collect()
 }
 
 /// Takes out whatever entries a supervisor made that died before the work began.
 fn withdraw(entries: &mut Entries) {
     let Entries { token, names, store, flocks } = entries;
     flocks.keep_only(&[]);
-    let _ = store.change(names, Scope::ALL, |snapshot, commit| Ok(release::leave(*token, snapshot, &Departure::Unused, commit)));
+    let _ = store
+        .change(names, Scope::ALL, |snapshot, commit| Ok(release::leave(*token, snapshot, &Departure::Unused, commit)));
     store.close();
 }
 
@@ -164,7 +177,9 @@ impl Front<'_> {
                 }
             };
             match (self.dying, end) {
-                (Some((number, until)), end) if end.is_some() || until.has_passed() => return Ok(End::Exit(Exit::Signal(number))),
+                (Some((number, until)), end) if end.is_some() || until.has_passed() => {
+                    return Ok(End::Exit(Exit::Signal(number)));
+                }
                 (_, Some(end)) => return Ok(end),
                 _ => {}
             }

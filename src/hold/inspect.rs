@@ -48,9 +48,11 @@ pub fn survey(store: &mut dyn Store, names: &[Name], waiters: usize) -> Result<S
         // In a busy store somebody is always leaving.
         let awaited = first_leavers.get_or_insert_with(|| leavers.clone());
         leavers.retain(|token| awaited.contains(token));
-        let patience = if leavers.is_empty() { snapshot.damage.as_ref().map(|_| DYING_TIME) } else { Some(LEAVING_TIME) };
+        let patience =
+            if leavers.is_empty() { snapshot.damage.as_ref().map(|_| DYING_TIME) } else { Some(LEAVING_TIME) };
         if patience.is_none_or(|patience| began.elapsed() >= patience) {
-            let foreign = snapshot.locks.iter().filter(|lock| has_foreign_flock(lock)).map(|lock| lock.name.clone()).collect();
+            let foreign =
+                snapshot.locks.iter().filter(|lock| has_foreign_flock(lock)).map(|lock| lock.name.clone()).collect();
             return Ok(Survey { snapshot, foreign });
         }
         std::thread::sleep(backoff(began, Duration::from_millis(50)));
@@ -66,7 +68,8 @@ pub(super) fn has_foreign_flock(lock: &Lock) -> bool {
 pub fn history(store: &mut dyn Store, names: &[Name]) -> Result<Vec<History>> {
     let Snapshot { locks, now, .. } = survey(store, names, 0)?.snapshot;
     let has_ended = |record: &Record| record.is_over(now) || (record.is_working() && !record.is_at_work(now));
-    let ended: Vec<_> = locks.into_iter().filter(|lock| lock.records.iter().any(has_ended)).map(|lock| lock.name).collect();
+    let ended: Vec<_> =
+        locks.into_iter().filter(|lock| lock.records.iter().any(has_ended)).map(|lock| lock.name).collect();
     // A reader may lack the right to write.
     let _ = entries::clear_dead(store, &ended);
     retry(|| logs::read_history(store, names))

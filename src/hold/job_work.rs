@@ -68,7 +68,18 @@ impl<'a> JobWork<'a> {
     pub fn new(job: Job, front: Front<'a>, names: Vec<Name>, grace: Duration, on_lost: OnLost) -> Self {
         let (relay, term_receivers) = Default::default();
         let phase = Phase::Running;
-        Self { job, front, names, grace, on_lost, phase, relay, is_told_to_stop: false, term_receivers, has_run_unlocked: false }
+        Self {
+            job,
+            front,
+            names,
+            grace,
+            on_lost,
+            phase,
+            relay,
+            is_told_to_stop: false,
+            term_receivers,
+            has_run_unlocked: false,
+        }
     }
 
     fn receive_signals(&mut self) {

@@ -108,7 +108,8 @@ impl Call for LockCall<'_> {
             Acquired::Granted(granted) => granted,
             Acquired::Refused(refusal) => return Ok(Conclusion::Refused(refusal)),
         };
-        let receipt = Receipt { token: entries.token, names: &granted.names, grant: granted.grant, waited: self.began.elapsed() };
+        let receipt =
+            Receipt { token: entries.token, names: &granted.names, grant: granted.grant, waited: self.began.elapsed() };
         let announce = || {
             link.check()?;
             link.callers.leave(None)?;
@@ -139,7 +140,8 @@ impl LockCall<'_> {
     /// Returns in the supervisor, and also in a standby that has had to take over.
     fn keep(&self, entries: &mut Entries, owner: &Owner, mut hold: Handover) {
         entries.store.disconnect();
-        let (standby, channel) = match channel::pair().map_err(Into::into).and_then(|ends| Ok((process::fork()?, ends))) {
+        let (standby, channel) = match channel::pair().map_err(Into::into).and_then(|ends| Ok((process::fork()?, ends)))
+        {
             Ok((Fork::Parent(pid), (ours, _))) => (Some(pid), Some(ours)),
             Ok((Fork::Child, (ours, theirs))) => {
                 drop(ours);
@@ -150,7 +152,8 @@ impl LockCall<'_> {
             // One process is enough unless it is killed.
             Err::<_, anyhow::Error>(_) => (None, None),
         };
-        let mut work = ScriptWork::new(owner, entries.names.clone(), self.request.on_lost, self.voice.lost_line, channel);
+        let mut work =
+            ScriptWork::new(owner, entries.names.clone(), self.request.on_lost, self.voice.lost_line, channel);
         let outcome = supervise(entries, Kind::Lock, hold, &mut work, Duration::ZERO);
         standby.inspect(|&pid| signal::send(pid, libc::SIGKILL));
         entries.release(outcome);

@@ -47,7 +47,10 @@ pub fn mailboxes<A, B>() -> io::Result<(Mailbox<A, B>, Mailbox<B, A>)> {
     let ((a_out, a_in), (b_out, b_in), (one, other)) = (mpsc::channel(), mpsc::channel(), UnixStream::pair()?);
     one.set_nonblocking(true)?;
     other.set_nonblocking(true)?;
-    Ok((Mailbox { outgoing: a_out, incoming: b_in, bell: one }, Mailbox { outgoing: b_out, incoming: a_in, bell: other }))
+    Ok((
+        Mailbox { outgoing: a_out, incoming: b_in, bell: one },
+        Mailbox { outgoing: b_out, incoming: a_in, bell: other },
+    ))
 }
 
 impl<Out, In> Mailbox<Out, In> {
@@ -71,7 +74,8 @@ impl<Out, In> AsFd for Mailbox<Out, In> {
 
 /// Runs until the supervisor drops its mailbox. `held` are the names that have not been released.
 pub fn run(entries: &mut Entries, held: Vec<Name>, kind: Kind, mailbox: &Mailbox<Update, Showing>) {
-    let mut renewer = Renewer { entries, held, kind, mailbox, showing: Showing::default(), watched: Vec::new(), is_unread: true };
+    let mut renewer =
+        Renewer { entries, held, kind, mailbox, showing: Showing::default(), watched: Vec::new(), is_unread: true };
     while let Some(mut showings) = mailbox.take() {
         if let Some(showing) = showings.pop() {
             (renewer.showing, renewer.is_unread) = (showing, true);
@@ -82,7 +86,9 @@ pub fn run(entries: &mut Entries, held: Vec<Name>, kind: Kind, mailbox: &Mailbox
             Err(error) => {
                 emit(Event::Retrying(&error));
                 renewer.is_unread = true;
-                Some(Instant::after(renewer.entries.store.lease().map_or(Duration::from_secs(1), Lease::retry_interval)))
+                Some(Instant::after(
+                    renewer.entries.store.lease().map_or(Duration::from_secs(1), Lease::retry_interval),
+                ))
             }
         };
         let _ = poll::wait(&[mailbox.as_fd()], pause);
@@ -136,22 +142,24 @@ impl Renewer<'_> {
         let has_lease = store.lease().is_some();
         // What was read holds even if the commit's reply is lost.
         let mut news = None;
-        let has_written = store.change(&self.held, if under.is_some() { Scope::HOLDERS } else { Scope::Own }, |snapshot, commit| {
-            if under.is_some() {
-                // Nobody else may be there to notice that the hold has expired.
-                release::clear_dead(snapshot, commit);
-            }
-            let read = news.insert(release::read_news(*token, snapshot, commit));
-            if !read.released.is_empty() {
-                flocks.keep_only(&[read.held.as_slice(), &read.missing].concat());
-            }
-            let holds = snapshot.locks.iter().filter_map(|lock| Some((lock.name.clone(), lock.find(under?)?.clone())));
-            self.watched = holds.filter(|(_, hold)| hold.is_working()).collect();
-            for (lock, own) in snapshot.locks.iter().filter_map(|lock| Some((lock, lock.find(*token)?))) {
-                self.showing.write(&lock.name, own, commit);
-            }
-            Ok(!commit.is_empty())
-        });
+        let has_written =
+            store.change(&self.held, if under.is_some() { Scope::HOLDERS } else { Scope::Own }, |snapshot, commit| {
+                if under.is_some() {
+                    // Nobody else may be there to notice that the hold has expired.
+                    release::clear_dead(snapshot, commit);
+                }
+                let read = news.insert(release::read_news(*token, snapshot, commit));
+                if !read.released.is_empty() {
+                    flocks.keep_only(&[read.held.as_slice(), &read.missing].concat());
+                }
+                let holds =
+                    snapshot.locks.iter().filter_map(|lock| Some((lock.name.clone(), lock.find(under?)?.clone())));
+                self.watched = holds.filter(|(_, hold)| hold.is_working()).collect();
+                for (lock, own) in snapshot.locks.iter().filter_map(|lock| Some((lock, lock.find(*token)?))) {
+                    self.showing.write(&lock.name, own, commit);
+                }
+                Ok(!commit.is_empty())
+            });
         if let Some(news) = news {
             self.held.retain(|name| !news.released.contains(name));
             // Locally the kernel keeps a hold whose entry is gone.
@@ -169,8 +177,12 @@ impl Renewer<'_> {
 impl Showing {
     fn write(&self, name: &Name, own: &Record, commit: &mut crate::model::commit::Commit) {
         let state = match (&own.state, &self.stopping, &self.leftover) {
-            (State::Held(grant) | State::Leftovers(grant, _), Some(ending), _) => State::Stopping(*grant, ending.clone()),
-            (State::Held(grant) | State::Leftovers(grant, _), None, Some((_, program))) => State::Leftovers(*grant, program.clone()),
+            (State::Held(grant) | State::Leftovers(grant, _), Some(ending), _) => {
+                State::Stopping(*grant, ending.clone())
+            }
+            (State::Held(grant) | State::Leftovers(grant, _), None, Some((_, program))) => {
+                State::Leftovers(*grant, program.clone())
+            }
             (state, ..) => state.clone(),
         };
         let mut entry = own.with_state(state);

@@ -41,7 +41,8 @@ use crate::sys::os::process::identify;
 use crate::sys::process::{self, Fork, own_pid};
 use crate::sys::process_id::ProcessId;
 
-const VARIABLES: [&str; 6] = ["MUTEX_NAME", "MUTEX_NAMES", "MUTEX_TOKEN", "MUTEX_REVISION", "MUTEX_SLOT", STORE_VARIABLE];
+const VARIABLES: [&str; 6] =
+    ["MUTEX_NAME", "MUTEX_NAMES", "MUTEX_TOKEN", "MUTEX_REVISION", "MUTEX_SLOT", STORE_VARIABLE];
 /// A job that is over by then never pays for watching the store.
 const QUIET_START: Duration = Duration::from_millis(20);
 
@@ -166,7 +167,13 @@ impl Call for RunCall<'_> {
         let background_caller = self.background_caller.take();
         let name_bytes: usize = self.all_names.iter().map(|name| name.as_str().len() + 1).sum();
         let value_bytes = 2 * name_bytes + self.request.address.text().len() + 128;
-        let mut pending = PendingJob { spec: self.spec, value_bytes, callers: link.callers, background_caller: background_caller.as_ref(), job: None };
+        let mut pending = PendingJob {
+            spec: self.spec,
+            value_bytes,
+            callers: link.callers,
+            background_caller: background_caller.as_ref(),
+            job: None,
+        };
         let (mut job, hold) = match self.start(entries, link, ticket, &mut pending) {
             Ok(Start::Running(job, hold)) => (job, hold),
             Ok(Start::Never(conclusion)) => return Ok(conclusion),
@@ -181,13 +188,22 @@ impl Call for RunCall<'_> {
         if early_error.is_none() {
             pending.dismiss_background_caller();
         }
-        let mut work = JobWork::new(*job, Front::Linked(link), entries.names.clone(), self.spec.grace, self.request.on_lost);
+        let mut work =
+            JobWork::new(*job, Front::Linked(link), entries.names.clone(), self.spec.grace, self.request.on_lost);
         let conclusion = self.see_through(entries, hold, &mut work, QUIET_START);
         let may_have_failed = matches!(work.job.exit(), Some(Exit::NOT_FOUND | Exit::NOT_EXECUTABLE));
-        Ok(early_error.or_else(|| may_have_failed.then(|| work.job.exec_error())?).map_or(conclusion, Conclusion::CannotRun))
+        Ok(early_error
+            .or_else(|| may_have_failed.then(|| work.job.exec_error())?)
+            .map_or(conclusion, Conclusion::CannotRun))
     }
 
-    fn take_over(&mut self, entries: &mut Entries, signals: &mut FrontSignals, mut job: Job, hold: Handover) -> Result<Conclusion> {
+    fn take_over(
+        &mut self,
+        entries: &mut Entries,
+        signals: &mut FrontSignals,
+        mut job: Job,
+        hold: Handover,
+    ) -> Result<Conclusion> {
         hold.apply_to(entries);
         let was_there = crate::sys::os::process::Handle::open(job.id).is_some();
         job.reap();
@@ -195,7 +211,8 @@ impl Call for RunCall<'_> {
             // The supervisor died just as it reaped the job.
             job.state = JobState::Ended(Exit::UNAVAILABLE);
         }
-        let mut work = JobWork::new(job, Front::Here(signals), entries.names.clone(), self.spec.grace, self.request.on_lost);
+        let mut work =
+            JobWork::new(job, Front::Here(signals), entries.names.clone(), self.spec.grace, self.request.on_lost);
         let conclusion = self.see_through(entries, hold, &mut work, Duration::ZERO);
         signals.dismiss_witness();
         Ok(conclusion)
@@ -229,7 +246,13 @@ impl RunCall<'_> {
     }
 
     /// Gets the locks, and starts the job.
-    fn start(&mut self, entries: &mut Entries, link: &Link, ticket: Option<Ticket>, pending: &mut PendingJob) -> Result<Start> {
+    fn start(
+        &mut self,
+        entries: &mut Entries,
+        link: &Link,
+        ticket: Option<Ticket>,
+        pending: &mut PendingJob,
+    ) -> Result<Start> {
         if self.is_period_used_up(entries, link)? {
             return self.skip(entries);
         }
@@ -247,7 +270,12 @@ impl RunCall<'_> {
             }
             _ => {
                 let entry = Entry { process: Some(identify(link.front)?), ..entry };
-                match acquire(entries, link, Bid { request: &self.request, entry, began: self.began, ticket, display: self.display }, pending)? {
+                match acquire(
+                    entries,
+                    link,
+                    Bid { request: &self.request, entry, began: self.began, ticket, display: self.display },
+                    pending,
+                )? {
                     Acquired::Granted(granted) => (entries.token, granted),
                     Acquired::Refused(refusal) => return Ok(Start::Never(Conclusion::Refused(refusal))),
                 }
@@ -275,10 +303,20 @@ impl RunCall<'_> {
         Ok(Start::Running(Box::new(job), hold))
     }
 
-    fn attach_step(&self, entries: &mut Entries, entry: Entry, under: Token, pending: &mut PendingJob) -> Result<Granted> {
+    fn attach_step(
+        &self,
+        entries: &mut Entries,
+        entry: Entry,
+        under: Token,
+        pending: &mut PendingJob,
+    ) -> Result<Granted> {
         let step = Entry { process: pending.holder_process(entries.store.proof_of_life().as_slice())?, ..entry };
         let Entries { store, names, .. } = entries;
-        let attach = || store.change(names, Scope::HOLDERS, |snapshot, commit| Ok(acquire::attach_step(&step, under, snapshot, commit)));
+        let attach = || {
+            store.change(names, Scope::HOLDERS, |snapshot, commit| {
+                Ok(acquire::attach_step(&step, under, snapshot, commit))
+            })
+        };
         match retry(attach)? {
             Some(granted) => Ok(granted),
             None => Err(Selected::hold_is_over(&self.request, under)),
@@ -288,7 +326,11 @@ impl RunCall<'_> {
     fn is_period_used_up(&self, entries: &mut Entries, link: &Link) -> Result<bool> {
         let Some(period) = self.period else { return Ok(false) };
         let name = &self.all_names[0];
-        let successes = retry_until(self.deadline(), |pause| link.sleep(pause), || logs::read_successes(&mut *entries.store, name))?;
+        let successes = retry_until(
+            self.deadline(),
+            |pause| link.sleep(pause),
+            || logs::read_successes(&mut *entries.store, name),
+        )?;
         match period.is_due(name, &successes) {
             Due::Yes => Ok(false),
             Due::AlreadyDone => Ok(true),
@@ -307,7 +349,13 @@ impl RunCall<'_> {
     }
 
     /// Holds on until the job's tree is over, and releases.
-    fn see_through(&self, entries: &mut Entries, hold: Handover, work: &mut JobWork, quiet_start: Duration) -> Conclusion {
+    fn see_through(
+        &self,
+        entries: &mut Entries,
+        hold: Handover,
+        work: &mut JobWork,
+        quiet_start: Duration,
+    ) -> Conclusion {
         let outcome = supervise(entries, self.kind, hold, work, quiet_start);
         // It is recorded first, so that the next in line finds it.
         if let Some(period) = self.period.filter(|_| outcome == Outcome::Exited(0)) {
@@ -315,7 +363,8 @@ impl RunCall<'_> {
             let recorded = retry(|| logs::record_success(&mut *entries.store, name, period.success(name)));
             recorded.unwrap_or_else(|error| emit(Event::SuccessNotRecorded(&error)));
         }
-        let is_lost = work.has_run_unlocked && entries.store.lease().is_none_or(|it| it.at(crate::model::lease::Milestone::End).has_passed());
+        let is_lost = work.has_run_unlocked
+            && entries.store.lease().is_none_or(|it| it.at(crate::model::lease::Milestone::End).has_passed());
         entries.release(if is_lost { Outcome::Stopped(Ending::Lost) } else { outcome.clone() });
         match outcome {
             Outcome::Stopped(ending) => Conclusion::Stopped(ending),

@@ -44,7 +44,13 @@ pub struct ScriptWork<'a> {
 }
 
 impl<'a> ScriptWork<'a> {
-    pub fn new(owner: &'a Owner, names: Vec<Name>, on_lost: OnLost, lost_line: LostLine<'a>, standby: Option<Channel<Handover, ()>>) -> Self {
+    pub fn new(
+        owner: &'a Owner,
+        names: Vec<Name>,
+        on_lost: OnLost,
+        lost_line: LostLine<'a>,
+        standby: Option<Channel<Handover, ()>>,
+    ) -> Self {
         let on_lost = if owner.kind == OwnerKind::Script { on_lost } else { OnLost::Continue };
         Self { owner, names, on_lost, lost_line, phase: Phase::Running, standby, is_told_of_loss: false }
     }
@@ -87,10 +93,12 @@ impl Work for ScriptWork<'_> {
         match &mut self.phase {
             Phase::Running => Progress::Running,
             Phase::Commands(commands) => Progress::Leftover(commands[0].id),
-            Phase::Stopping(termination) => match termination.advance(|| script::foreground_commands(self.owner, &self.names)) {
-                Some(_) => Progress::Running,
-                None => Progress::Over(Outcome::Stopped(Ending::Lost)),
-            },
+            Phase::Stopping(termination) => {
+                match termination.advance(|| script::foreground_commands(self.owner, &self.names)) {
+                    Some(_) => Progress::Running,
+                    None => Progress::Over(Outcome::Stopped(Ending::Lost)),
+                }
+            }
             Phase::Over(outcome) => Progress::Over(outcome.clone()),
         }
     }
@@ -113,7 +121,9 @@ impl Work for ScriptWork<'_> {
     fn end(&mut self, ending: &Ending) {
         self.phase = if *ending == Ending::Lost {
             self.tell_of_loss();
-            Phase::Stopping(Termination::begin(self.living().iter().map(|process| process.id).collect(), GRACE, |_| false))
+            Phase::Stopping(Termination::begin(self.living().iter().map(|process| process.id).collect(), GRACE, |_| {
+                false
+            }))
         } else {
             Phase::Over(Outcome::Stopped(ending.clone()))
         };

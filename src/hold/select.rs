@@ -40,7 +40,8 @@ impl Selected {
             let selected = Self::read(&Selection { address: address.clone(), ..selection.clone() }, 0)?;
             find(&selected).map(|found| (selected, found))
         };
-        let has_found = |result: &Result<(Self, Vec<Sighting>)>| result.as_ref().is_ok_and(|(_, found)| !found.is_empty());
+        let has_found =
+            |result: &Result<(Self, Vec<Sighting>)>| result.as_ref().is_ok_and(|(_, found)| !found.is_empty());
         let first = search(&selection.address);
         selection.fallback.as_ref().filter(|_| !has_found(&first)).map(search).filter(has_found).unwrap_or(first)
     }
@@ -105,14 +106,18 @@ impl Selected {
     /// Fails if the token is a waiter's, or the store is damaged. Otherwise says why the caller holds nothing there.
     pub fn explain(&mut self, name: Option<Name>) -> Result<NotHeld> {
         let names = name.as_slice();
-        let inspect::Survey { snapshot, foreign } = inspect::survey(&mut *self.store, names, if self.selection.token.is_some() { usize::MAX } else { 0 })?;
+        let inspect::Survey { snapshot, foreign } =
+            inspect::survey(&mut *self.store, names, if self.selection.token.is_some() { usize::MAX } else { 0 })?;
         self.snapshot = snapshot;
         if let Some(damage) = &self.snapshot.damage {
             return Err(anyhow!("cannot use the store {}: {damage}", self.selection.address));
         }
         self.refuse_waiters_token()?;
         let reach = LazyCell::new(owner::reach);
-        let is_callers = |hold: &PastHold| match (&self.selection.token, hold.process.and_then(|it| self.nesting.ancestors.distance(it))) {
+        let is_callers = |hold: &PastHold| match (
+            &self.selection.token,
+            hold.process.and_then(|it| self.nesting.ancestors.distance(it)),
+        ) {
             (Some(prefix), _) => prefix.matches(hold.token),
             (None, Some(distance)) => hold.origin != Some(Origin::Lock) || distance <= *reach,
             (None, None) => self.nesting.inherited == Some(hold.token),
@@ -124,15 +129,20 @@ impl Selected {
             store: self.selection.address.to_string(),
             token: self.selection.token.clone(),
             past: holds.filter(|(_, hold)| is_callers(hold)).max_by_key(|(_, hold)| hold.ended()),
-            holder: lock.and_then(|lock| Some(self.sighting(lock, lock.holders(self.snapshot.now).find(|it| !it.is_pause())?))),
+            holder: lock
+                .and_then(|lock| Some(self.sighting(lock, lock.holders(self.snapshot.now).find(|it| !it.is_pause())?))),
             has_foreign_flock: name.as_ref().is_some_and(|name| foreign.contains(name)),
             name,
         })
     }
 
     pub fn refuse_waiters_token(&self) -> Result<()> {
-        let is_waiters = |record: &Record| record.is_waiting() && self.selection.token.as_ref().is_some_and(|it| it.matches(record.token));
-        self.all(|_, record| is_waiters(record)).pop().map_or(Ok(()), |it| Err(Denial::StillWaiting(Box::new(it)).into()))
+        let is_waiters = |record: &Record| {
+            record.is_waiting() && self.selection.token.as_ref().is_some_and(|it| it.matches(record.token))
+        };
+        self.all(|_, record| is_waiters(record))
+            .pop()
+            .map_or(Ok(()), |it| Err(Denial::StillWaiting(Box::new(it)).into()))
     }
 
     /// The error for a hold that the caller does not have.
@@ -142,15 +152,23 @@ impl Selected {
 
     /// The hold that `run --token` is to run under, and its names. Those that the request gives must be among them.
     pub fn hold_for_step(request: &Request, token: &TokenPrefix) -> Result<(Token, Vec<Name>)> {
-        let selection = Selection { address: request.address.clone(), fallback: None, names: Vec::new(), token: Some(token.clone()) };
+        let selection = Selection {
+            address: request.address.clone(),
+            fallback: None,
+            names: Vec::new(),
+            token: Some(token.clone()),
+        };
         let mut selected = Self::read(&selection, 0)?;
         let mut holds = selected.callers_holds()?;
-        holds.retain(|hold| matches!(hold.record.state, State::Held(_)) && !matches!(hold.record.kind, Kind::Step { .. }));
+        holds.retain(|hold| {
+            matches!(hold.record.state, State::Held(_)) && !matches!(hold.record.kind, Kind::Step { .. })
+        });
         selected.selection.names.clone_from(&request.names);
         if let Some(missing) = selected.missing(&holds).pop() {
             return Err(selected.deny(missing));
         }
-        let mut others: Vec<_> = holds.iter().map(|hold| hold.name.clone()).filter(|name| !request.names.contains(name)).collect();
+        let mut others: Vec<_> =
+            holds.iter().map(|hold| hold.name.clone()).filter(|name| !request.names.contains(name)).collect();
         others.sort();
         Ok((holds[0].record.token, [request.names.clone(), others].concat()))
     }

@@ -80,12 +80,19 @@ impl Handover {
 /// Returns how the hold ended, once the work is over. No failure of the store makes it return sooner.
 ///
 /// Work that is over within `quiet_start` never pays for a thread, or for watching the store.
-pub fn supervise(entries: &mut Entries, kind: Kind, hold: Handover, work: &mut dyn Work, quiet_start: Duration) -> Outcome {
+pub fn supervise(
+    entries: &mut Entries,
+    kind: Kind,
+    hold: Handover,
+    work: &mut dyn Work,
+    quiet_start: Duration,
+) -> Outcome {
     let entries = Mutex::new(entries);
     let renewer = Renewer::Due(Instant::after(quiet_start));
     // The scope ends only after the supervisor, whose end of the mailbox tells the renewer to return.
     thread::scope(|scope| {
-        let mut supervisor = Supervisor { hold, kind, work, renewer, showing: Showing::default(), lease: LeaseHealth::Good };
+        let mut supervisor =
+            Supervisor { hold, kind, work, renewer, showing: Showing::default(), lease: LeaseHealth::Good };
         loop {
             supervisor.read_updates();
             let next_limit = supervisor.keep_limits();
@@ -130,11 +137,13 @@ impl Supervisor<'_> {
         }
         let (held, kind) = (self.hold.names(), self.kind);
         let started = renewer::mailboxes().and_then(|(ours, theirs)| {
-            let run = move || renewer::run(&mut entries.lock().expect("only this thread locks it"), held, kind, &theirs);
+            let run =
+                move || renewer::run(&mut entries.lock().expect("only this thread locks it"), held, kind, &theirs);
             ours.send(self.showing.clone());
             thread::Builder::new().spawn_scoped(scope, run).map(|_| ours)
         });
-        self.renewer = started.map_or_else(|_| Renewer::Due(Instant::after(Duration::from_millis(100))), Renewer::Running);
+        self.renewer =
+            started.map_or_else(|_| Renewer::Due(Instant::after(Duration::from_millis(100))), Renewer::Running);
     }
 
     fn show(&mut self, showing: Showing) {
@@ -200,7 +209,9 @@ impl Supervisor<'_> {
         }
         let (lost_at, kill_by) = match self.lease {
             LeaseHealth::Good => (lease.at(Milestone::Stale), lease.at(Milestone::Kill)),
-            LeaseHealth::Late(_) if !self.work.stops_when_lost() => (lease.at(Milestone::End), lease.at(Milestone::Kill)),
+            LeaseHealth::Late(_) if !self.work.stops_when_lost() => {
+                (lease.at(Milestone::End), lease.at(Milestone::Kill))
+            }
             // A process that was frozen gets one chance to renew, unless the lease is over.
             LeaseHealth::Late(since) => {
                 let chance_ends = (since + lease.retry_interval()).min(lease.at(Milestone::Kill));

@@ -89,7 +89,13 @@ enum Knowledge {
 }
 
 impl<'a> Waiting<'a> {
-    pub fn new(entries: &'a mut Entries, link: &'a Link, claimant: &'a mut dyn Claimant, claim: Claim, deadline: Deadline) -> Self {
+    pub fn new(
+        entries: &'a mut Entries,
+        link: &'a Link,
+        claimant: &'a mut dyn Claimant,
+        claim: Claim,
+        deadline: Deadline,
+    ) -> Self {
         Self { entries, link, claimant, claim, deadline, last_holders: None, idle: None, is_prepared: false }
     }
 
@@ -120,7 +126,8 @@ impl<'a> Waiting<'a> {
             || self.claimant.owner().is_some_and(|owner| owner.fd().is_none());
         let settled = snapshot.settling.map(Instant::after);
         let deadline = self.deadline.0.filter(|_| *cause != Cause::Settling);
-        look_at = earliest([look_at, settled, deadline, Some(Instant::after(if is_unsure { RECHECK } else { BACKSTOP }))]);
+        look_at =
+            earliest([look_at, settled, deadline, Some(Instant::after(if is_unsure { RECHECK } else { BACKSTOP }))]);
         if *cause == Cause::Flock {
             self.entries.flocks.await_file(&obstacle.name)?;
         }
@@ -139,7 +146,9 @@ impl<'a> Waiting<'a> {
             let fds: Vec<_> = [Some(self.link.as_fd()), flocks.awaited(), owner].into_iter().flatten().collect();
             match store.wait(&watched, &fds, until) {
                 Ok(Wakeup::Changed) => return Ok(()),
-                Ok(Wakeup::Unchanged) if fds.iter().any(poll::is_ready) || look_at.is_some_and(Instant::has_passed) => return Ok(()),
+                Ok(Wakeup::Unchanged) if fds.iter().any(poll::is_ready) || look_at.is_some_and(Instant::has_passed) => {
+                    return Ok(());
+                }
                 Ok(Wakeup::Unchanged) => {}
                 Err(error) if error.is::<Outage>() => return self.link.sleep(Duration::from_millis(50)),
                 Err(error) => return Err(error),
@@ -175,7 +184,8 @@ impl<'a> Waiting<'a> {
                 (None, true)
             }
             Lookout::Idle => {
-                let patience = |idle: &Idle| if idle.knowledge == Knowledge::FirstSight { SLOW_HAND_OFF } else { IDLE_LIMIT };
+                let patience =
+                    |idle: &Idle| if idle.knowledge == Knowledge::FirstSight { SLOW_HAND_OFF } else { IDLE_LIMIT };
                 (self.idle.as_ref().map(|idle| idle.since + patience(idle)), lock.coverage == Coverage::Complete)
             }
         }
@@ -192,7 +202,8 @@ impl<'a> Waiting<'a> {
         let first_sight = Idle { token: waiter.token, since: Instant::now(), knowledge: Knowledge::FirstSight };
         let mut idle = self.idle.take().filter(|idle| idle.token == waiter.token).unwrap_or(first_sight);
         if idle.knowledge == Knowledge::FirstSight && (!may_wait || idle.since.elapsed() >= SLOW_HAND_OFF) {
-            let began = Instant::now().since_boot().saturating_sub(self.time_since_turn(&obstacle.name, &waiter, snapshot));
+            let began =
+                Instant::now().since_boot().saturating_sub(self.time_since_turn(&obstacle.name, &waiter, snapshot));
             idle = Idle { since: idle.since.min(Instant::from_boot(began)), knowledge: Knowledge::Dated, ..idle };
         }
         let is_overdue = idle.since.elapsed() >= IDLE_LIMIT && (*may_wait || idle.knowledge != Knowledge::Awake);
@@ -217,16 +228,22 @@ impl<'a> Waiting<'a> {
 
     fn call_and_pass(&mut self, name: &Name) -> Result<()> {
         let names = std::slice::from_ref(name);
-        let called = self.entries.store.change(names, CALLED_AT_ONCE, |snapshot, commit| Ok(sleepers::call(&self.claim, snapshot, commit)))?;
+        let called = self
+            .entries
+            .store
+            .change(names, CALLED_AT_ONCE, |snapshot, commit| Ok(sleepers::call(&self.claim, snapshot, commit)))?;
         let began = Instant::now();
         while began.elapsed() < ANSWER_LIMIT {
             self.link.sleep(backoff(began, ANSWER_LIMIT / 8).max(Duration::from_millis(2)))?;
             self.renew_if_due()?;
-            if sleepers::unanswered(&called, &self.entries.store.read(names, CALLED_AT_ONCE)?.locks[0]).next().is_none() {
+            if sleepers::unanswered(&called, &self.entries.store.read(names, CALLED_AT_ONCE)?.locks[0]).next().is_none()
+            {
                 return Ok(());
             }
         }
         emit(Event::PassingSleeper(name));
-        self.entries.store.change(names, CALLED_AT_ONCE, |snapshot, commit| Ok(sleepers::mark_asleep(&called, &snapshot.locks[0], commit)))
+        self.entries.store.change(names, CALLED_AT_ONCE, |snapshot, commit| {
+            Ok(sleepers::mark_asleep(&called, &snapshot.locks[0], commit))
+        })
     }
 }

@@ -107,7 +107,8 @@ impl Claim {
 
     /// The waiters that it must let go first, nearest first.
     pub fn rivals<'a>(&'a self, lock: &'a Lock, now: Stamp) -> impl Iterator<Item = &'a Record> {
-        let is_passed = |waiter: &Record| !self.passes.is_empty() && self.passes.contains(&(lock.name.clone(), waiter.token));
+        let is_passed =
+            |waiter: &Record| !self.passes.is_empty() && self.passes.contains(&(lock.name.clone(), waiter.token));
         lock.waiters_ahead(self.place()).rev().filter(move |waiter| waiter.counts(now) && !is_passed(waiter))
     }
 
@@ -275,7 +276,8 @@ fn replaces(claim: &Claim, other: &Record) -> bool {
     let consents = match other.key() {
         Key::Waiter(_) => claim.terms.replace.is_some() && other.replace.is_some() && other.is_waiting(),
         Key::Holder(..) => {
-            let is_running_job = other.kind.grace().is_some() && matches!(other.state, State::Held(_) | State::Leftovers(..));
+            let is_running_job =
+                other.kind.grace().is_some() && matches!(other.state, State::Held(_) | State::Leftovers(..));
             claim.terms.replace == Some(Replace::All) && other.replace == Some(Replace::All) && is_running_job
         }
     };
@@ -287,11 +289,13 @@ fn replaces(claim: &Claim, other: &Record) -> bool {
 /// Newcomers commit one after the other, so each sees all that came before it.
 pub fn replace_earlier(claim: &Claim, snapshot: &Snapshot, commit: &mut Commit) -> bool {
     let mut found = false;
-    for lock in snapshot.locks.iter().filter(|lock| claim.terms.replace.is_some() && lock.find(claim.token()).is_none()) {
+    for lock in snapshot.locks.iter().filter(|lock| claim.terms.replace.is_some() && lock.find(claim.token()).is_none())
+    {
         commit.require(&lock.name, Condition::NoNewWaiterAheadOf(Place::LAST));
         commit.require(&lock.name, Condition::NoNewHolder);
         let who = || claim.entry.who.abridged();
-        for other in lock.records.iter().filter(|other| other.liveness == Liveness::Attended && replaces(claim, other)) {
+        for other in lock.records.iter().filter(|other| other.liveness == Liveness::Attended && replaces(claim, other))
+        {
             found = true;
             if other.is_waiting() {
                 commit.replace(&lock.name, other, other.with_state(State::Withdrawn(Withdrawal::Replaced(who()))));
@@ -306,11 +310,17 @@ pub fn replace_earlier(claim: &Claim, snapshot: &Snapshot, commit: &mut Commit) 
 /// Adds a job to a hold that stands. Returns `None` if that hold is over.
 pub fn attach_step(step: &Entry, under: Token, snapshot: &Snapshot, commit: &mut Commit) -> Option<Granted> {
     let stands = |hold: &&Record| matches!(hold.state, State::Held(_)) && hold.is_at_work(snapshot.now);
-    let holds: Vec<_> = snapshot.locks.iter().filter_map(|lock| Some((lock, lock.find(under).filter(stands)?))).collect();
+    let holds: Vec<_> =
+        snapshot.locks.iter().filter_map(|lock| Some((lock, lock.find(under).filter(stands)?))).collect();
     for &(lock, hold) in holds.iter().filter(|(lock, _)| lock.find(step.token).is_none()) {
         let grant = Grant { at: snapshot.now, ttl: None, min_hold_ends: None, ..hold.grant()? };
-        let entry =
-            Entry { state: State::Held(grant), mode: hold.mode, ticket: hold.ticket, since: snapshot.now, ..step.clone() };
+        let entry = Entry {
+            state: State::Held(grant),
+            mode: hold.mode,
+            ticket: hold.ticket,
+            since: snapshot.now,
+            ..step.clone()
+        };
         commit.add(&lock.name, entry);
         // If the hold ends meanwhile, one of these fails, or else the next holder's commit does.
         commit.replace(&lock.name, hold, hold.entry.clone());

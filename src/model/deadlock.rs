@@ -18,7 +18,8 @@ pub fn stuck_behind(mut lasting: BTreeSet<Token>, snapshot: &Snapshot) -> BTreeS
         let mut blocked = BTreeMap::<Token, usize>::new();
         let before = lasting.len();
         for queue in &queues.each {
-            let mut ahead = Ahead::of(queue.holders.iter().filter(|it| lasting.contains(&it.token)).map(|it| it.limit()));
+            let mut ahead =
+                Ahead::of(queue.holders.iter().filter(|it| lasting.contains(&it.token)).map(|it| it.limit()));
             for waiter in &queue.waiters {
                 let count = blocked.entry(waiter.token).or_default();
                 *count += usize::from(!ahead.admits(waiter.limit()));
@@ -98,7 +99,8 @@ fn endless_waits(snapshot: &Snapshot) -> BTreeMap<Token, Vec<Link>> {
     let passed: BTreeMap<_, _> = nested.map(|waiter| (waiter.token, passes(&waiter.within, snapshot))).collect();
     loop {
         let awaited = queues.each.iter().flat_map(|queue| &queue.waiters).flat_map(|waiter| &waiter.within);
-        let lasting: BTreeSet<_> = awaited.filter(|it| it.position == Position::Foreground).map(|it| it.token).collect();
+        let lasting: BTreeSet<_> =
+            awaited.filter(|it| it.position == Position::Foreground).map(|it| it.token).collect();
         let mut waits = BTreeMap::<Token, Vec<Link>>::new();
         let mut blocked_names = BTreeMap::<Token, usize>::new();
         for queue in &mut queues.each {
@@ -112,7 +114,8 @@ fn endless_waits(snapshot: &Snapshot) -> BTreeMap<Token, Vec<Link>> {
                 let ahead = queue.holders.iter().chain(rivals).copied();
                 let Some(blockers) = super::queue::blockers(waiter.limit(), ahead, |it| it.limit()) else { continue };
                 *blocked_names.entry(waiter.token).or_default() += 1;
-                let link = |it: &Record| Link { waiter: waiter.clone(), wants: queue.name.clone(), kept_by: it.clone() };
+                let link =
+                    |it: &Record| Link { waiter: waiter.clone(), wants: queue.name.clone(), kept_by: it.clone() };
                 waits.entry(waiter.token).or_default().extend(blockers.into_iter().map(link));
             }
         }

@@ -247,7 +247,8 @@ pub fn summary(events: Vec<Event>) -> Vec<Event> {
     if histories.iter().map(size).sum::<usize>() > BYTES_PER_LOG {
         histories.iter_mut().flat_map(|history| &mut history.holds).for_each(PastHold::shorten);
         let mut room = BYTES_PER_LOG;
-        let fitting = histories.iter().rev().map_while(|history| room.checked_sub(size(history)).map(|left| room = left));
+        let fitting =
+            histories.iter().rev().map_while(|history| room.checked_sub(size(history)).map(|left| room = left));
         let kept = fitting.count();
         histories.drain(..histories.len() - kept);
     }

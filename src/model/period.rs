@@ -125,7 +125,8 @@ pub fn summary(log: Vec<Success>, now: Stamp) -> Vec<Success> {
         let count = seen.entry(success.name_hash).or_default();
         *count += 1;
         let has_ended = success.period_end <= now;
-        let outlasts_later = || kept.iter().all(|it: &Success| it.name_hash != success.name_hash || it.period_end < success.period_end);
+        let outlasts_later =
+            || kept.iter().all(|it: &Success| it.name_hash != success.name_hash || it.period_end < success.period_end);
         if (*count <= SUCCESSES_PER_NAME || outlasts_later()) && (!has_ended || room_for_ended > 0) {
             room_for_ended -= usize::from(has_ended);
             kept.push(success);

@@ -25,7 +25,8 @@ pub fn clear_dead(snapshot: &Snapshot, commit: &mut Commit) {
                 continue;
             }
             cleared += usize::from(!record.is_waiting());
-            let after = record.grant().filter(|_| record.is_retained).map(|grant| record.with_state(State::Lingering(grant)));
+            let after =
+                record.grant().filter(|_| record.is_retained).map(|grant| record.with_state(State::Lingering(grant)));
             commit.write(&lock.name, Some(record), after);
             if has_died || record.is_pause() {
                 record_end(snapshot, lock, record, Outcome::Stopped(cause_of_death(record)), commit);

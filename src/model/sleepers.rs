@@ -26,7 +26,10 @@ pub const CALLED_AT_ONCE: Scope = Scope::Front(32);
 ///
 /// A caller that is far back does not see the front. If nobody holds the lock, it suspects the first waiter that it does see.
 pub fn first_idle<'a>(claim: &'a Claim, lock: &'a Lock, now: Stamp) -> Option<&'a Record> {
-    idle(claim, lock, now).first().copied().filter(|_| lock.coverage == Coverage::Complete || lock.occupants(now).is_empty())
+    idle(claim, lock, now)
+        .first()
+        .copied()
+        .filter(|_| lock.coverage == Coverage::Complete || lock.occupants(now).is_empty())
 }
 
 fn idle<'a>(claim: &'a Claim, lock: &'a Lock, now: Stamp) -> Vec<&'a Record> {

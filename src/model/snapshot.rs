@@ -130,7 +130,9 @@ impl Record {
 
     /// Whether a process will still read it.
     pub fn has_reader(&self) -> bool {
-        self.liveness == Liveness::Attended && (self.kind != Kind::Detached || self.grant().is_none()) && !self.is_pause()
+        self.liveness == Liveness::Attended
+            && (self.kind != Kind::Detached || self.grant().is_none())
+            && !self.is_pause()
     }
 
     /// Whether nobody needs it any more.

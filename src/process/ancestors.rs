@@ -53,7 +53,8 @@ impl Ancestors {
     /// Whether a job or a script above may hold a lock, in some store.
     pub fn may_hold_a_lock(&self) -> bool {
         let table = proc::open_process_table().ok();
-        let is_marked = |pid: u64| table.as_ref().is_none_or(|table| marks::find(table, pid..pid + 1) != Ok(Found::Nothing));
+        let is_marked =
+            |pid: u64| table.as_ref().is_none_or(|table| marks::find(table, pid..pid + 1) != Ok(Found::Nothing));
         self.all().skip(1).any(|it| it.has_role(Role::Supervisor) || is_marked(it.pid.unsigned_abs().into()))
     }
 

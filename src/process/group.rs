@@ -33,7 +33,11 @@ impl CallersGroup {
     }
 
     pub fn of_job(self, pid: i32) -> JobGroup {
-        if getpgid(Some(Pid::from_raw(pid))) == Ok(Pid::from_raw(self.group)) { JobGroup::Callers } else { JobGroup::Own }
+        if getpgid(Some(Pid::from_raw(pid))) == Ok(Pid::from_raw(self.group)) {
+            JobGroup::Callers
+        } else {
+            JobGroup::Own
+        }
     }
 
     /// Whether an orphan of this job is in a session of its own.

@@ -52,8 +52,11 @@ fn is_background(process: &Info, siblings: &[Info], owner: &Owner, script: &Info
     }
     // Some programs, such as node, heed INT again. But the script cannot have started another command while it waited.
     let pipes = |pid| proc::pipe_ends(pid).unwrap_or_default().into_iter();
-    let feeds = |later: &Info| pipes(later.pid).any(|its| its.fd == 0 && pipes(process.pid).any(|it| it.writes && it.pipe == its.pipe));
-    let mut later = siblings.iter().skip_while(|it| it.pid != process.pid).skip(1).filter(|it| it.group == script.group).peekable();
+    let feeds = |later: &Info| {
+        pipes(later.pid).any(|its| its.fd == 0 && pipes(process.pid).any(|it| it.writes && it.pipe == its.pipe))
+    };
+    let mut later =
+        siblings.iter().skip_while(|it| it.pid != process.pid).skip(1).filter(|it| it.group == script.group).peekable();
     stdin.as_deref() == null && owner.stdin.as_deref() != null && later.peek().is_some() && !later.any(feeds)
 }
 
@@ -61,7 +64,9 @@ fn is_background(process: &Info, siblings: &[Info], owner: &Owner, script: &Info
 fn waits_for(process: &Info, names: &[Name]) -> bool {
     let is_named = |word: &String| {
         let as_path = || proc::working_directory(process.pid).join(word).canonicalize().ok();
-        names.iter().any(|name| name.as_str() == word || name.as_path().is_some_and(|path| as_path().as_deref() == Some(path)))
+        names
+            .iter()
+            .any(|name| name.as_str() == word || name.as_path().is_some_and(|path| as_path().as_deref() == Some(path)))
     };
     let words = if process.is_mutex() { proc::command_line(process.pid) } else { Vec::new() };
     words.iter().take_while(|word| *word != "--").any(is_named) && !words.iter().any(|word| word == "--reentrant")

@@ -40,7 +40,13 @@ enum Witness {
 
 impl FrontSignals {
     pub fn new() -> Result<Self> {
-        Ok(Self { queue: SignalQueue::new()?, job: None, witness: Witness::None, suspension: None, job_is_stopped: false })
+        Ok(Self {
+            queue: SignalQueue::new()?,
+            job: None,
+            witness: Witness::None,
+            suspension: None,
+            job_is_stopped: false,
+        })
     }
 
     pub fn job_started(&mut self, pid: i32) {
@@ -114,7 +120,8 @@ impl FrontSignals {
     pub fn dismiss_witness(&mut self) {
         // Unless another part of this process has reaped it, its pid cannot be another's.
         if let Witness::Running(pid, _reports) = std::mem::replace(&mut self.witness, Witness::None)
-            && let process::Reaped::NothingNew | process::Reaped::Child(_, process::ChildEvent::Stopped) = process::check_child(pid)
+            && let process::Reaped::NothingNew | process::Reaped::Child(_, process::ChildEvent::Stopped) =
+                process::check_child(pid)
         {
             signal::send(pid, libc::SIGKILL);
             process::reap(pid);
@@ -124,7 +131,8 @@ impl FrontSignals {
     pub fn job_stopped(&mut self) {
         self.job_is_stopped = true;
         // A job may also stop itself, and then a shell with job control is waiting for this process.
-        let leads_terminal_job = |own: proc::Info| own.foreground_group.is_some() && own.group == own.pid && own.session != own.pid;
+        let leads_terminal_job =
+            |own: proc::Info| own.foreground_group.is_some() && own.group == own.pid && own.session != own.pid;
         if self.suspension.is_none() && proc::info(own_pid()).is_some_and(leads_terminal_job) {
             self.suspension = Some(libc::SIGTSTP);
         }

@@ -87,6 +87,12 @@ impl Termination {
         let fd = self.awaited.as_ref().and_then(Handle::fd);
         let recheck = fd.is_none().then(|| Instant::after(Handle::POLL_INTERVAL));
         let kill_at = self.kill_at();
-        (fd, earliest([recheck, Some(if kill_at.has_passed() { Instant::after(Duration::from_secs(1)) } else { kill_at })]))
+        (
+            fd,
+            earliest([
+                recheck,
+                Some(if kill_at.has_passed() { Instant::after(Duration::from_secs(1)) } else { kill_at }),
+            ]),
+        )
     }
 }

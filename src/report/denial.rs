@@ -28,15 +28,23 @@ pub fn explain(denial: &Denial) -> String {
             it.record.token
         ),
         Denial::AlreadyGranted(it) => {
-            format!("that token has been granted {}, and cancel never touches a hold; it is held by {}", it.name, shown(it))
+            format!(
+                "that token has been granted {}, and cancel never touches a hold; it is held by {}",
+                it.name,
+                shown(it)
+            )
         }
         Denial::RunningJob(it) => format!(
             "{} is held by a running job, {}; to stop the job and free the lock, add --force",
             it.name,
             shown(it)
         ),
-        Denial::AmbiguousToken(prefix) => format!("more than one token begins with {prefix}; give more of it (status --json has all)"),
-        Denial::NotWaiting(prefix) => format!("nobody is waiting with the token {prefix}; that call has left, or is in another store"),
+        Denial::AmbiguousToken(prefix) => {
+            format!("more than one token begins with {prefix}; give more of it (status --json has all)")
+        }
+        Denial::NotWaiting(prefix) => {
+            format!("nobody is waiting with the token {prefix}; that call has left, or is in another store")
+        }
         Denial::NotHeld(why) => not_held(why),
     }
 }
@@ -57,10 +65,14 @@ fn not_held(NotHeld { store, name, token, past, holder, has_foreign_flock }: &No
             it.name,
             shown(it)
         ),
-        (Some(name), None, Some(_)) => format!("{name} is not held, and its history in {store} has no hold with that token"),
+        (Some(name), None, Some(_)) => {
+            format!("{name} is not held, and its history in {store} has no hold with that token")
+        }
         (Some(name), None, None) => format!("{name} is not held; {NO_OWNER_HINT}"),
         (None, None, Some(token)) => {
-            format!("nothing is held with the token {token} in {store}; the hold ended long ago, or is in another store")
+            format!(
+                "nothing is held with the token {token} in {store}; the hold ended long ago, or is in another store"
+            )
         }
         (None, None, None) => format!("this script holds no lock; {NO_OWNER_HINT}"),
     }
@@ -72,7 +84,9 @@ fn ending(hold: &PastHold) -> String {
         Outcome::Released | Outcome::Resumed(_) => format!("it was released at {at}"),
         Outcome::Exited(_) | Outcome::Killed(_) => format!("its job ended at {at}"),
         Outcome::OwnerEnded => format!("its owner ended at {at} ({NO_OWNER_HINT})"),
-        Outcome::Stopped(Ending::Expired(ttl)) => format!("it expired at {at}, when its --ttl of {} ran out", duration::show(*ttl)),
+        Outcome::Stopped(Ending::Expired(ttl)) => {
+            format!("it expired at {at}, when its --ttl of {} ran out", duration::show(*ttl))
+        }
         Outcome::Stopped(Ending::Lost) => format!("it was lost at {at}, with its lease or its mutex processes"),
         Outcome::Stopped(other) => format!("it was {} at {at}", holder::cause(other)),
     }

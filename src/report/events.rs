@@ -8,7 +8,9 @@ use crate::model::name::list;
 pub fn show(event: &Event) {
     match *event {
         Event::Queued(names) => step(format_args!("queued for {}", List(names))),
-        Event::WaitingForOwnScript(name) => note(format_args!("this call's own script holds {name}; waiting for it to unlock")),
+        Event::WaitingForOwnScript(name) => {
+            note(format_args!("this call's own script holds {name}; waiting for it to unlock"))
+        }
         Event::PassingSleeper(name) => step(format_args!("passing a waiter for {name} that does not answer")),
         Event::StartingOver(error) => step(format_args!("starting over: {error:#}")),
         Event::Holding(names, token) => step(format_args!("holding {} with token {token}", List(names))),
@@ -26,7 +28,9 @@ pub fn show(event: &Event) {
             names.first().map(as_word).unwrap_or_default()
         )),
         Event::Released(names) => step(format_args!("released {}", List(names))),
-        Event::NotReleased(names, error) => say(format_args!("{error:#}; the hold on {} ends without this process", list(names))),
+        Event::NotReleased(names, error) => {
+            say(format_args!("{error:#}; the hold on {} ends without this process", list(names)))
+        }
         Event::SuccessNotRecorded(error) => {
             say(format_args!("{error:#}; the job succeeded, but --once-per may run it again in this period"));
         }

@@ -47,7 +47,9 @@ pub fn explain(refusal: &Refusal, request: &Request) -> String {
         Refusal::Withdrawn(Withdrawal::Cancelled(by)) => {
             format!("this call was withdrawn from the queue by {}, with mutex cancel", holder::user(by))
         }
-        Refusal::Withdrawn(Withdrawal::Replaced(by)) => format!("this call was replaced in the queue by a newer one, {}", caller(by)),
+        Refusal::Withdrawn(Withdrawal::Replaced(by)) => {
+            format!("this call was replaced in the queue by a newer one, {}", caller(by))
+        }
         Refusal::Conflict(name, read) => {
             format!("{name} may have changed since revision {read}; read its revision again and redo the work")
         }
@@ -107,7 +109,11 @@ pub fn script_lost(request: &Request, on_lost: OnLost) -> String {
         OnLost::Stop => "so this script is being stopped",
         OnLost::Continue => "and this script runs on without it",
     };
-    format!("{} was lost: its lease could not be renewed on {}, {consequence}", name::list(&request.names), request.address)
+    format!(
+        "{} was lost: its lease could not be renewed on {}, {consequence}",
+        name::list(&request.names),
+        request.address
+    )
 }
 
 pub fn cannot_run(program: &OsStr, error: Errno) -> String {

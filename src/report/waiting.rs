@@ -25,10 +25,15 @@ fn who_keeps(standing: &Standing) -> String {
     let lock = &snapshot.locks[0];
     let holders: Vec<_> = lock.holders(snapshot.now).map(|record| Holder::new(record, snapshot)).collect();
     let state = match (&holders[..], standing.cause) {
-        ([], Cause::Settling) => "is on a server that has just started, and grants nothing until earlier leases are over".into(),
+        ([], Cause::Settling) => {
+            "is on a server that has just started, and grants nothing until earlier leases are over".into()
+        }
         ([], Cause::Flock) => format!("is held by {FOREIGN}"),
         ([], Cause::Queue) => match lock.waiters_ahead(standing.place).find(|waiter| waiter.counts(snapshot.now)) {
-            Some(next) => format!("is next for a waiter, {} (if that is suspended, it is passed after 5s)", Holder::new(next, snapshot)),
+            Some(next) => format!(
+                "is next for a waiter, {} (if that is suspended, it is passed after 5s)",
+                Holder::new(next, snapshot)
+            ),
             None => "was taken a moment ago".into(),
         },
         ([pause, ..], _) if pause.record.is_pause() => format!("is paused: {pause}"),
@@ -72,7 +77,12 @@ enum State {
 
 impl Progress {
     pub fn new(logging: Logging) -> Self {
-        Self { began: Instant::now(), logging, group: getpgrp(), state: if volume().quiet { State::Silent } else { State::Fresh } }
+        Self {
+            began: Instant::now(),
+            logging,
+            group: getpgrp(),
+            state: if volume().quiet { State::Silent } else { State::Fresh },
+        }
     }
 
     /// A background job must not draw over the prompt.
@@ -104,7 +114,8 @@ impl WaitDisplay for Progress {
             COUNTED.. => format!("past place {COUNTED}"),
             ahead => format!("place {}", ahead + 1),
         };
-        let line = format!("waiting {}, {place} in the queue: {}", in_seconds(self.began.elapsed()), who_keeps(standing));
+        let line =
+            format!("waiting {}, {place} in the queue: {}", in_seconds(self.began.elapsed()), who_keeps(standing));
         if let State::Live { redraw } = &mut self.state {
             *redraw = Instant::after(REDRAW);
             if self.has_terminal() {

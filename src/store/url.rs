@@ -169,7 +169,8 @@ pub fn decode(text: &str) -> Result<String> {
 }
 
 fn first_line(path: &Path) -> Result<String> {
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read the password file '{}'", path.display()))?;
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read the password file '{}'", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default().to_owned())
 }
 

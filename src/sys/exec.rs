@@ -43,7 +43,8 @@ pub struct Pending {
 
 impl Pending {
     pub fn fork(blueprint: &Blueprint) -> Result<Self> {
-        let words = blueprint.command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+        let words =
+            blueprint.command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
         anyhow::ensure!(!words.is_empty(), "the command is empty");
         let all_words = THROUGH_SHELL.into_iter().chain(words.iter().map(CString::as_c_str));
         let arguments: Vec<_> = all_words.map(CStr::as_ptr).chain([ptr::null()]).collect();
@@ -89,7 +90,8 @@ impl Pending {
 
     /// Lets it run its command, with these values for the blueprint's variables.
     pub fn start(&mut self, variables: &[&str], values: &[String]) {
-        let assignments: String = variables.iter().zip(values).map(|(name, value)| format!("{name}={value}\0")).collect();
+        let assignments: String =
+            variables.iter().zip(values).map(|(name, value)| format!("{name}={value}\0")).collect();
         // A child that has died is noticed when it is reaped.
         let _ = self.socket.write_all(assignments.as_bytes());
         let _ = self.socket.shutdown(Shutdown::Write);

@@ -34,7 +34,8 @@ pub unsafe fn run(count: c_int, values: *const *mut c_char, program: fn(&[OsStri
     // SAFETY: the caller promises `count` C strings, which nothing reads after they are copied here.
     let arguments: Vec<_> = unsafe {
         let pointers = std::slice::from_raw_parts(values, count as usize);
-        let copies = pointers.iter().map(|&word| OsStr::from_bytes(CStr::from_ptr(word).to_bytes()).to_owned()).collect();
+        let copies =
+            pointers.iter().map(|&word| OsStr::from_bytes(CStr::from_ptr(word).to_bytes()).to_owned()).collect();
         os::role::reuse_for_title(pointers);
         copies
     };

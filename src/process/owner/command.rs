@@ -99,8 +99,12 @@ impl Command {
     /// Whether this is a shell that takes its commands from a person. `stdin` is its standard input.
     pub fn is_interactive_shell(&self, stdin: Option<&Path>) -> bool {
         let mut options = self.0[1..].iter().take_while(|word| word.starts_with('-'));
-        let is_terminal = stdin.is_none_or(|path| ["/dev/pts/", "/dev/tty", "/dev/console"].iter().any(|it| path.to_string_lossy().starts_with(it)));
-        self.is_shell() && (options.any(|word| !word.starts_with("--") && word.contains('i')) || (self.script().is_none() && is_terminal))
+        let is_terminal = stdin.is_none_or(|path| {
+            ["/dev/pts/", "/dev/tty", "/dev/console"].iter().any(|it| path.to_string_lossy().starts_with(it))
+        });
+        self.is_shell()
+            && (options.any(|word| !word.starts_with("--") && word.contains('i'))
+                || (self.script().is_none() && is_terminal))
     }
 
     /// Whether this is an `sh -c` whose whole script is the call that made `child`.
@@ -108,8 +112,7 @@ impl Command {
         let Some(Script::Line(text)) = self.script() else { return false };
         // Many wrappers exec, and a variable could name anything.
         let is_call = |word: &str| {
-            word.contains('$')
-                || [child.name(), "busybox"].iter().chain(&WRAPPERS).any(|name| *name == file_name(word))
+            word.contains('$') || [child.name(), "busybox"].iter().chain(&WRAPPERS).any(|name| *name == file_name(word))
         };
         line::only_command(line::without_failure_branch(text)).is_some_and(|word| is_call(&word))
     }

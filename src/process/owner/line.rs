@@ -88,7 +88,9 @@ mod tests {
         for line in ["mutex lock a || exit", "mutex lock a || exit 1;", "mutex lock a || { echo busy; exit 1; }"] {
             assert_eq!(without_failure_branch(line), "mutex lock a ", "{line}");
         }
-        for line in ["mutex lock a || exit; job", "mutex lock a || exit && job", "mutex lock 'a || b'", "a || { b; }; { c; }"] {
+        for line in
+            ["mutex lock a || exit; job", "mutex lock a || exit && job", "mutex lock 'a || b'", "a || { b; }; { c; }"]
+        {
             assert_eq!(without_failure_branch(line), line);
         }
     }

@@ -115,7 +115,13 @@ pub fn find() -> Result<Owner> {
 pub fn named(pid: i32) -> Result<Owner> {
     let gone = || Exit::USAGE.because(format!("there is no process {pid} to be the owner; give --owner a running one"));
     let handle = Handle::open(process::identify(pid)?).ok_or_else(gone)?;
-    Ok(Owner { handle, info: proc::info(pid), stdin: proc::stdin(pid), program: program_of(pid), kind: OwnerKind::Other })
+    Ok(Owner {
+        handle,
+        info: proc::info(pid),
+        stdin: proc::stdin(pid),
+        program: program_of(pid),
+        kind: OwnerKind::Other,
+    })
 }
 
 /// The file name of a process's program or script.

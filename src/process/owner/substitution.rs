@@ -39,7 +39,8 @@ pub fn is_subshell(shell: &Info) -> bool {
             continue;
         }
         return pipes.any(|pipe| {
-            let reads = |pid| proc::pipe_ends(pid).unwrap_or_default().iter().any(|end| end.pipe == pipe && !end.writes);
+            let reads =
+                |pid| proc::pipe_ends(pid).unwrap_or_default().iter().any(|end| end.pipe == pipe && !end.writes);
             let feeds_pipeline =
                 parents.iter().any(|end| end.pipe == pipe && (end.writes || (end.fd == 0 && had_stdin(pipe))))
                     || proc::children(shell.parent).into_iter().any(|sibling| sibling != shell.pid && reads(sibling));

@@ -70,11 +70,12 @@ impl Bucket {
 
     pub fn ledger(&mut self) -> Result<&mut Ledger> {
         if self.ledger.is_none() {
-            let ledger: Ledger = match self.table.file.as_ref().map_or(Ok(Page::Blank), |file| page::read(file, LEDGER))? {
-                Page::Current(content) => codec::decode(&content)?,
-                Page::Format1(content) => format1::decode::<format1::Ledger>(&content)?.into(),
-                Page::Blank => Ledger::default(),
-            };
+            let ledger: Ledger =
+                match self.table.file.as_ref().map_or(Ok(Page::Blank), |file| page::read(file, LEDGER))? {
+                    Page::Current(content) => codec::decode(&content)?,
+                    Page::Format1(content) => format1::decode::<format1::Ledger>(&content)?.into(),
+                    Page::Blank => Ledger::default(),
+                };
             // A crash of the machine can lose the last writes.
             let era = BootId::get().reliable().unwrap_or(ledger.era);
             self.ledger = Some(ledger.in_era(era));
@@ -135,10 +136,12 @@ fn open_locked(directory: &Directory, id: BucketId, access: Access) -> Result<Op
 
 fn stall(file_name: &str, file: &Metadata) -> Outage {
     let culprit = match file_system::flock_holders(file).into_iter().flatten().find(|&pid| pid > 0) {
-        Some(pid) => match proc::info(pid).or_else(|| proc::user_of(file, |it| it.pid == crate::sys::process::own_pid())) {
-            Some(process) => format!("{} (pid {})", process.name, process.pid),
-            None => format!("pid {pid}"),
-        },
+        Some(pid) => {
+            match proc::info(pid).or_else(|| proc::user_of(file, |it| it.pid == crate::sys::process::own_pid())) {
+                Some(process) => format!("{} (pid {})", process.name, process.pid),
+                None => format!("pid {pid}"),
+            }
+        }
         None => "another process (lslocks shows which)".into(),
     };
     let message = format!("{culprit} keeps {file_name} locked; continue it if it is stopped, or end it");

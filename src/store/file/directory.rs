@@ -129,7 +129,9 @@ pub fn explain(error: Errno) -> anyhow::Error {
         Errno::EACCES | Errno::EPERM => "ask its owner for access, or choose another --store",
         Errno::EROFS => "mount it writable, or choose another --store",
         Errno::ENOSPC | Errno::EDQUOT => "free some space there, or choose another --store",
-        Errno::ENOTDIR | Errno::ELOOP => "a file or a symbolic link is in the way; remove it, or choose another --store",
+        Errno::ENOTDIR | Errno::ELOOP => {
+            "a file or a symbolic link is in the way; remove it, or choose another --store"
+        }
         Errno::EMFILE | Errno::ENFILE => "the store is not at fault; raise the limit that ulimit -n shows",
         Errno::ENOSYS => "the store is not at fault; a system call is blocked here, perhaps by a seccomp filter",
         _ => "mend that, or choose another --store",

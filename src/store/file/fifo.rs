@@ -108,7 +108,8 @@ pub fn remove_abandoned(directory: &Directory, path: &str) {
         let age = file.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
         let name = file.file_name().to_string_lossy().into_owned();
         let is_ours = name.starts_with("mutex-") && name.ends_with(".fifo");
-        if is_ours && age > Some(Duration::from_secs(60)) && Writer::open(directory, &name).is_ok_and(|it| it.is_none()) {
+        if is_ours && age > Some(Duration::from_secs(60)) && Writer::open(directory, &name).is_ok_and(|it| it.is_none())
+        {
             let _ = directory.remove(&name);
         }
     }

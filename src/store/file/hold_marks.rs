@@ -108,14 +108,16 @@ pub struct Anchors {
 impl Anchors {
     pub fn open(location: &Location, directory: Option<&Directory>) -> Result<Self> {
         // A service with a /tmp of its own still shares /run.
-        let on_host = |store: &Path| Anchor::open(Path::new("/run"), store).or_else(|| Anchor::open(Path::new("/"), store));
+        let on_host =
+            |store: &Path| Anchor::open(Path::new("/run"), store).or_else(|| Anchor::open(Path::new("/"), store));
         let anchors = match location.origin {
             Origin::HostDefault => on_host(Path::new("")).into_iter().collect(),
             Origin::Given => {
                 let path = Path::new(&location.path);
                 let path = path.canonicalize().unwrap_or_else(|_| path.into());
                 // Containers that share the parent directory need not share /run.
-                let on_parent = path.parent().zip(path.file_name()).and_then(|(parent, it)| Anchor::open(parent, it.as_ref()));
+                let on_parent =
+                    path.parent().zip(path.file_name()).and_then(|(parent, it)| Anchor::open(parent, it.as_ref()));
                 on_host(&path).into_iter().chain(on_parent).collect()
             }
         };

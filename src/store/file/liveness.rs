@@ -33,6 +33,7 @@ pub fn probe(directory: &Directory, stored: &Stored) -> Result<Liveness> {
         return Ok(Liveness::Attended);
     }
     let is_marked = || mark_of(stored).map_or(Ok(false), |byte| hold_marks::is_marked(directory, byte..byte + 1));
-    let lives = entry.is_working() && (fifo.is_some() || entry.process.and_then(Handle::open).is_some() || is_marked()?);
+    let lives =
+        entry.is_working() && (fifo.is_some() || entry.process.and_then(Handle::open).is_some() || is_marked()?);
     Ok(if lives { Liveness::Orphaned } else { Liveness::Gone })
 }

@@ -95,7 +95,8 @@ impl Memory<'_> {
             return Ok(Directory(directory));
         }
         let fallback = || {
-            let directory = Directory::open(Path::new(OTHERWISE), Origin::HostDefault, Access::Write).context(OTHERWISE)?;
+            let directory =
+                Directory::open(Path::new(OTHERWISE), Origin::HostDefault, Access::Write).context(OTHERWISE)?;
             let directory = directory.context("it is missing")?;
             let is_lasting = || {
                 file_system::of(&directory.0).is_ok_and(|kind| kind == FileSystem::Disk)
@@ -105,14 +106,17 @@ impl Memory<'_> {
             Ok(directory)
         };
         fallback().map_err(|error| {
-            anyhow!("it has nowhere to keep this through a reboot ({error:#}); as root, run: install -d -m 777 {PACKAGED}")
+            anyhow!(
+                "it has nowhere to keep this through a reboot ({error:#}); as root, run: install -d -m 777 {PACKAGED}"
+            )
         })
     }
 
     fn open_for_writing(&self, topic: Topic, flags: OFlag, flock: Flock) -> Result<(File, Metadata)> {
         let (directory, name) = (self.destination(topic)?, topic.file_name());
         let open = || {
-            let (file, found) = directory.open_plain(&name, OFlag::O_RDWR | flags, Some(topic.writers()))?.context("it is missing")?;
+            let (file, found) =
+                directory.open_plain(&name, OFlag::O_RDWR | flags, Some(topic.writers()))?.context("it is missing")?;
             ensure!(topic.trusts(&found), "{name} belongs to another user; have them or root remove it");
             Ok((file, found))
         };

@@ -162,7 +162,8 @@ impl Reader<'_> {
     /// Where the job has ended and every `mutex` process was killed, finds a process that keeps the hold, to show it.
     fn name_survivors(&self, reading: &mut Reading) -> Result<()> {
         for found in reading.found.iter_mut().filter(|it| it.liveness == Liveness::Orphaned) {
-            if let Some(directory) = self.directory.filter(|_| found.stored.entry.process.is_some_and(process::has_ended_here))
+            if let Some(directory) =
+                self.directory.filter(|_| found.stored.entry.process.is_some_and(process::has_ended_here))
                 && let Some(fifo) = Writer::open(directory, &liveness::fifo_name(&found.stored))?
                 && let Some(survivor) = proc::user_of(&fifo.metadata, proc::Info::is_mutex)
             {

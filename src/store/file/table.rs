@@ -98,7 +98,11 @@ impl Table {
 
     fn items(&mut self, leaf: usize) -> Result<&[Item]> {
         if let (Leaf::Unread(id), Some(file)) = (&self.leaves[leaf], &self.file) {
-            let items = if let Page::Current(content) = page::read(file, *id)? { Item::decode_all(&content) } else { Vec::new() };
+            let items = if let Page::Current(content) = page::read(file, *id)? {
+                Item::decode_all(&content)
+            } else {
+                Vec::new()
+            };
             self.leaves[leaf] = Leaf::Read(*id, items);
         }
         Ok(self.leaves[leaf].items().unwrap_or_default())

@@ -36,7 +36,9 @@ pub struct Transaction<'a> {
 }
 
 fn held_unseen(what: impl Display) -> String {
-    format!("{what} is held, but the holder's files were deleted or damaged; it will be free when that job or script ends")
+    format!(
+        "{what} is held, but the holder's files were deleted or damaged; it will be free when that job or script ends"
+    )
 }
 
 impl<'a> Transaction<'a> {
@@ -106,7 +108,8 @@ impl<'a> Transaction<'a> {
         let mut snapshot = self.empty_snapshot();
         for item in self.buckets.get_mut(&id).context("the bucket is not open")?.first_items()? {
             let name = Stored::read(&item, self.now).map(|(stored, _)| stored.name);
-            if let Err(error) = name.and_then(|name| self.read_into(&mut snapshot, &name, Scope::Front(waiters), None)) {
+            if let Err(error) = name.and_then(|name| self.read_into(&mut snapshot, &name, Scope::Front(waiters), None))
+            {
                 snapshot.damage = Some(format!("{error:#}"));
             }
         }
@@ -123,7 +126,8 @@ impl<'a> Transaction<'a> {
     pub fn sample_of_others(&self) -> Vec<Item> {
         let hashes: Vec<_> = self.readings.iter().map(|reading| reading.name.hash()).collect();
         let sample = |bucket: &Bucket| {
-            let others: Vec<_> = bucket.table.known_items().filter(|it| !hashes.contains(&stored::name_hash(it))).collect();
+            let others: Vec<_> =
+                bucket.table.known_items().filter(|it| !hashes.contains(&stored::name_hash(it))).collect();
             let first = self.token.bits() as usize % others.len().max(1);
             others.into_iter().skip(first).take(2).cloned().collect::<Vec<_>>()
         };
@@ -177,7 +181,9 @@ impl<'a> Transaction<'a> {
             let bucket = self.buckets.get_mut(&BucketId::of(&write.name)).context("the bucket is not open")?;
             writing::apply(bucket, write, before, now)?;
             match before {
-                Some(other) if other.stored.entry.token != token => writing::tell_owner(directory, other, &mut wakeups)?,
+                Some(other) if other.stored.entry.token != token => {
+                    writing::tell_owner(directory, other, &mut wakeups)?
+                }
                 // Whoever comes next must not find a mark without its entry.
                 Some(own) if own.stored.entry.grant().is_some() && (write.after.is_none() || commit.leaves) => {
                     site.unmark(&write.name);
@@ -193,7 +199,8 @@ impl<'a> Transaction<'a> {
         }
         for (id, bucket) in &mut self.buckets {
             if paused.contains(id) {
-                let copy: Vec<_> = bucket.first_items()?.into_iter().filter(stored::is_pause).flat_map(|it| it.encode()).collect();
+                let copy: Vec<_> =
+                    bucket.first_items()?.into_iter().filter(stored::is_pause).flat_map(|it| it.encode()).collect();
                 Memory(&site.location).replace(Topic::Pauses(*id), &|_| Ok(copy.clone()))?;
             }
             bucket.save()?;

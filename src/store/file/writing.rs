@@ -81,7 +81,8 @@ pub fn tell_watchers(
         (None, None) => return Ok(()),
     };
     // Every holder is ahead of every waiter.
-    let from = stored::item_key(&write.name, if let Key::Holder(..) = key { Key::Holder(u32::MAX, writer) } else { key });
+    let from =
+        stored::item_key(&write.name, if let Key::Holder(..) = key { Key::Holder(u32::MAX, writer) } else { key });
     let (hash, mut woken) = (write.name.hash(), Ahead::NOBODY);
     bucket.table.scan(&from, Direction::Forward, |item| {
         if stored::name_hash(item) != hash {

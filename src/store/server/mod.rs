@@ -57,7 +57,8 @@ fn product(scheme: &str) -> Result<&'static Product> {
 
 /// The schemes of this build, for a message.
 pub fn schemes() -> String {
-    let all: Vec<_> = PRODUCTS.iter().flat_map(|product| product.schemes).map(|scheme| format!("{scheme}://")).collect();
+    let all: Vec<_> =
+        PRODUCTS.iter().flat_map(|product| product.schemes).map(|scheme| format!("{scheme}://")).collect();
     if all.is_empty() { "a server's scheme, but this mutex was built without any".into() } else { all.join(", ") }
 }
 

@@ -112,7 +112,8 @@ impl View {
             }
         };
         Snapshot {
-            locks: names.map_or_else(|| self.locks.keys().map(lock).collect(), |names| names.iter().map(lock).collect()),
+            locks: names
+                .map_or_else(|| self.locks.keys().map(lock).collect(), |names| names.iter().map(lock).collect()),
             now,
             wall_clock: now,
             next_ticket: self.next_ticket,

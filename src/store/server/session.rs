@@ -93,7 +93,10 @@ impl<D: Driver> Session<D> {
                 Some(connection) => connection,
                 None => {
                     let (sender, notices) = unbounded_channel();
-                    Connection { driver: D::connect(settings, self.token, self.failed_connections, sender).await?, notices }
+                    Connection {
+                        driver: D::connect(settings, self.token, self.failed_connections, sender).await?,
+                        notices,
+                    }
                 }
             };
             let answer = request(&mut connection.driver).await?;
@@ -121,7 +124,8 @@ impl<D: Driver> Session<D> {
         if !loaded.neglected.is_empty() {
             self.upkeep.neglected = std::mem::take(&mut loaded.neglected);
         }
-        let unreadable = if matches!(query, Query::Everything { .. }) { Unreadable::LeaveOut } else { Unreadable::Refuse };
+        let unreadable =
+            if matches!(query, Query::Everything { .. }) { Unreadable::LeaveOut } else { Unreadable::Refuse };
         self.blame(View::decode(loaded, unreadable))
     }
 
@@ -189,7 +193,8 @@ impl<D: Driver> Session<D> {
     /// A row that the caller has moved or removed is no longer its own. One that has gone missing
     /// still is, so that the next renewal fails.
     fn forget_missing_rows(&mut self, view: &View, snapshot: &Snapshot) {
-        let was_there = |name: &Name| snapshot.locks.iter().any(|lock| lock.name == *name && lock.find(self.token).is_some());
+        let was_there =
+            |name: &Name| snapshot.locks.iter().any(|lock| lock.name == *name && lock.find(self.token).is_some());
         self.own.retain(|row| view.has(&row.name, row.key) || !was_there(&row.name));
     }
 

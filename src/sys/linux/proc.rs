@@ -100,7 +100,8 @@ fn all_pids() -> Vec<i32> {
 /// Oldest first, with those that /proc hides.
 pub fn children(pid: i32) -> Vec<i32> {
     let of_thread = |thread| fs::read_to_string(format!("/proc/{pid}/task/{thread}/children"));
-    let lists: Vec<_> = numbered(&format!("/proc/{pid}/task")).unwrap_or_default().into_iter().flat_map(of_thread).collect();
+    let lists: Vec<_> =
+        numbered(&format!("/proc/{pid}/task")).unwrap_or_default().into_iter().flat_map(of_thread).collect();
     if lists.is_empty() {
         // The process is hidden, or the kernel was built without these lists.
         return all_pids().into_iter().filter(|&child| stat(child).is_some_and(|stat| stat.ppid == pid)).collect();

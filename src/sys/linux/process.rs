@@ -34,7 +34,8 @@ pub fn namespace() -> Result<u64> {
     if let Some(&known) = NAMESPACE.get() {
         return Ok(known);
     }
-    let namespace = read().context("mutex needs /proc, mounted for its own PID namespace (unshare has --mount-proc)")?;
+    let namespace =
+        read().context("mutex needs /proc, mounted for its own PID namespace (unshare has --mount-proc)")?;
     Ok(*NAMESPACE.get_or_init(|| namespace))
 }
 
