@@ -9,8 +9,6 @@ use std::{env, fmt, fs};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::Server;
-
 /// The name of the lock, or of its file.
 pub const NAME: &str = "bench";
 
@@ -114,7 +112,9 @@ impl Tool {
     }
 
     pub fn psql(url: String) -> Self {
-        Self::new(Program::Psql { program: Server::psql_program().into(), url })
+        // The `psql` on Debian's PATH is a Perl script, which would add its own start.
+        let programs = output(command("pg_config").arg("--bindir"));
+        Self::new(Program::Psql { program: Path::new(programs.trim()).join("psql"), url })
     }
 
     /// Makes `mutex` reach its server through a proxy.
