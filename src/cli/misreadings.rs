@@ -180,9 +180,18 @@ pub fn file_of_descriptor(word: &OsStr) -> Option<PathBuf> {
     fs::read_link(link).ok()
 }
 
-fn is_calling_script(path: &Path) -> bool {
-    let identity =
-        |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+fn is_calling_script(name: &Path) -> bool {
     // Finding the script costs far more than this one look at the name.
-    identity(path).is_some_and(|file| owner::calling_script().is_some_and(|script| identity(&script) == Some(file)))
+    if !name.is_file() && name.extension().is_none_or(|extension| extension != "sh") {
+        return false;
+    }
+    let Some(script) = owner::calling_script() else { return false };
+    // After a `cd`, neither leads to a file, but both are still the same path from the same directory.
+    let start = script.ancestors().nth(name.components().count()).filter(|_| script.ends_with(name));
+    is_same_file(&script, name) || start.is_some_and(|start| is_same_file(start, Path::new(".")))
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(one).is_some_and(|one| identity(other) == Some(one))
 }

@@ -100,6 +100,8 @@ fn the_calling_script_as_a_plain_name() {
             store.command("sh").arg(format!("./{script}")).run().exits(0);
         }
     }
+    store.install_script("bin/moved.sh", "cd bin; mutex lock \"$0\"\nexit $?");
+    store.command("sh").arg("bin/moved.sh").run().exits(64).says("the calling script");
 }
 
 fn a_name_given_twice() {

@@ -2,6 +2,7 @@
 
 mod busy_files;
 mod completions;
+mod config;
 mod damage;
 mod default_store;
 mod failures;
@@ -10,6 +11,7 @@ mod hidden;
 mod inheritance;
 mod lost_processes;
 mod lost_store;
+mod misreadings;
 mod namespaces;
 mod owner;
 mod paths;
