@@ -134,7 +134,6 @@ fn kill_to_mutex_gives_the_job_term_and_its_grace(store: &Store) {
     holder.signal(Signal::SIGKILL);
     assert_eq!(holder.read_line(), "cleaning");
     store.assert_entries("a", 1, 1);
-    assert_eq!(store.holders("a")[0]["state"], "stopping");
     holder.close_stdin();
     waiter.granted().release();
 }

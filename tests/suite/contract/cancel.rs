@@ -25,9 +25,8 @@ fn cancel_withdraws_the_waiters_of_its_names_and_says_whom(store: &Store) {
     let holder = store.hold("a b c");
     let withdrawn = ["a", "a --shared", "b"].map(|words| store.queue(words));
     let spared = store.queue("c");
-    let entries = [store.waiters("a"), store.waiters("b")].concat();
     let cancel = store.mutex("cancel a b").run().exits(0).prints("");
-    entries.iter().fold(cancel, |cancel, entry| cancel.says(&entry["pid"].to_string()));
+    withdrawn.iter().fold(cancel, |cancel, waiter| cancel.says(&waiter.mutex.pid().to_string()));
     store.assert_entries("a", 1, 0);
     for waiter in withdrawn {
         waiter.mutex.finish().exits(75).prints("");

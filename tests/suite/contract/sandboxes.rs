@@ -122,7 +122,7 @@ fn everything_works_under_gvisor() {
     needs_program("runsc");
     needs_namespaces();
     let store = Store::local();
-    let sandbox = "unshare --mount --net runsc --root state --network none --ignore-cgroups do";
+    let sandbox = "unshare --pid --kill-child --mount-proc --net runsc --root state --network none --ignore-cgroups do";
     needs("a kernel on which runsc works", store.words(&format!("{sandbox} true")).run().status.success());
     install_tour(&store, "mutex");
     assert_toured(store.words(&format!("{sandbox} sh tour")).run());

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::{Launch, Signal, Store, on_every_store};
+use crate::harness::{Launch, Signal, Store, eventually, on_every_store};
 
 on_every_store!(
     the_ttl_stops_the_job_and_its_descendants,
@@ -43,6 +43,7 @@ fn a_job_may_clean_up_during_the_grace(store: &Store) {
     let mut holder = store.mutex("run a --grace 1h -c").arg(job).start();
     assert_eq!(holder.read_line(), "cleaning");
     store.assert_taken("a");
+    eventually("status shows the stop", || store.holders("a")[0]["state"] == "stopping");
     holder.close_stdin();
     holder.finish().exits(124);
 }

@@ -9,6 +9,7 @@ tests!(
     a_hidden_script_holds_until_it_ends,
     an_owner_that_is_hidden_from_its_own_lock_holds_until_it_ends,
     a_job_that_is_hidden_from_its_own_mutex_is_stopped_by_the_ttl,
+    a_lock_whose_caller_is_hidden_points_to_owner,
 );
 
 /// Runs `script` as root. `$nobody` runs a command as that user, and `ready` and `go` are FIFOs.
@@ -52,10 +53,8 @@ fn a_hidden_script_holds_until_it_ends() {
 }
 
 fn an_owner_that_is_hidden_from_its_own_lock_holds_until_it_ends() {
-    for owner in ["", "--owner $$"] {
-        let script = format!("$nobody ./mutex lock db {owner} >/dev/null || echo failed; echo >ready; read -r _ <go");
-        assert_holds_until_it_ends(&format!("echo '{script}' >script; sh script &"), "");
-    }
+    let script = "$nobody ./mutex lock db --owner $$ >/dev/null || echo failed; echo >ready; read -r _ <go";
+    assert_holds_until_it_ends(&format!("echo '{script}' >script; sh script &"), "");
 }
 
 fn a_job_that_is_hidden_from_its_own_mutex_is_stopped_by_the_ttl() {
@@ -65,4 +64,8 @@ fn a_job_that_is_hidden_from_its_own_mutex_is_stopped_by_the_ttl() {
         $nobody ./mutex run db --ttl 0.3 -c 'exec 9>witness; flock 9; ./hidden 600; :' || echo $?
         $nobody ./mutex run db -- flock --nonblock witness echo alone";
     under_hidepid(script).prints("124\n124\nalone\n");
+}
+
+fn a_lock_whose_caller_is_hidden_points_to_owner() {
+    under_hidepid("$nobody ./mutex lock db; exit").exits(64).prints("").says("--owner");
 }
