@@ -36,6 +36,8 @@ impl Config {
         // store of their own. It does not get to see the dollar signs.
         const DOLLAR: &str = "\u{e000}";
         let text = text.trim_start_matches('\u{feff}').replace('$', DOLLAR);
+        // With carriage returns alone for line ends, a first comment would hide the whole file.
+        let text = text.replace('\r', "\n");
         let mut config = Self::default();
         for item in dotenvy::from_read_iter(text.as_bytes()) {
             let (key, value) = item.map_err(|_| anyhow!("a line is not KEY=VALUE; quote a value that has spaces"))?;

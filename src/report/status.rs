@@ -141,7 +141,7 @@ impl Status<'_> {
         self.snapshot.locks.iter().for_each(|lock| self.add_rows(lock, &mut table));
         let has_hold = |lock: &Lock| lock.holders(self.snapshot.now).any(|holder| !holder.is_pause());
         let advice = match self.snapshot.locks.iter().any(has_hold) {
-            true => "To end a hold, and stop its job: mutex unlock NAME --force\n",
+            true => "To end a hold, and stop its job: mutex unlock --force NAME\n",
             false => "",
         };
         store + &table.render(&["HOST", "MODE", "USER", "PROGRAM"]) + advice
@@ -197,7 +197,7 @@ fn remedy(name: &Name, holder: &Holder) -> Option<String> {
     let name = shlex::try_quote(name.as_str()).ok()?;
     match (holder.phase(), holder.record.liveness) {
         (Phase::Paused, _) => Some(format!("mutex resume {name}")),
-        (Phase::Leftovers | Phase::Lingering, _) => Some(format!("mutex unlock {name} --force")),
+        (Phase::Leftovers | Phase::Lingering, _) => Some(format!("mutex unlock --force {name}")),
         (Phase::Held, Liveness::Orphaned) => holder.pid().map(|pid| format!("kill {pid}")),
         _ => None,
     }

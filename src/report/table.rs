@@ -1,7 +1,8 @@
 //! Tables that fit 100 columns with nothing cut off.
 //!
 //! A row has cells and details. Details that do not fit beside the cells go below them. If the
-//! cells alone are too wide, whole columns become details.
+//! cells alone are too wide, whole columns become details, or one line below the table if they
+//! are the same in every row.
 
 use textwrap::core::display_width;
 
@@ -18,6 +19,8 @@ pub const BLANK: &str = "-";
 pub struct Table {
     /// The first has the headings.
     rows: Vec<Row>,
+    /// The details that every row has.
+    common: Vec<String>,
 }
 
 struct Row {
@@ -27,7 +30,10 @@ struct Row {
 
 impl Table {
     pub fn new(headings: &[&str]) -> Self {
-        Self { rows: vec![Row { cells: headings.iter().map(printable).collect(), details: Vec::new() }] }
+        Self {
+            rows: vec![Row { cells: headings.iter().map(printable).collect(), details: Vec::new() }],
+            common: Vec::new(),
+        }
     }
 
     /// Cells that are missing at the end are blank.
@@ -45,7 +51,9 @@ impl Table {
             }
         }
         let widths = self.widths();
-        self.rows.iter().flat_map(|row| row.lines(&widths)).map(|line| format!("{}\n", line.trim_end())).collect()
+        let common = (!self.common.is_empty()).then(|| format!("In every row: {}", self.common.join(", ")));
+        let lines = self.rows.iter().flat_map(|row| row.lines(&widths)).chain(common);
+        lines.map(|line| format!("{}\n", line.trim_end())).collect()
     }
 
     fn widths(&self) -> Vec<usize> {
@@ -56,10 +64,13 @@ impl Table {
     fn move_to_details(&mut self, heading: &str) {
         let Some(column) = self.rows[0].cells.iter().position(|cell| cell == heading) else { return };
         self.rows[0].cells.remove(column);
-        for row in &mut self.rows[1..] {
-            let cell = row.cells.remove(column);
-            if cell != BLANK {
-                row.details.insert(0, format!("{} {cell}", heading.to_lowercase()));
+        let cells: Vec<_> = self.rows[1..].iter_mut().map(|row| row.cells.remove(column)).collect();
+        let detail = |cell| format!("{} {cell}", heading.to_lowercase());
+        match &cells[..] {
+            [first, _, ..] if cells.iter().all(|cell| cell == first) => self.common.push(detail(first)),
+            _ => {
+                let filled = self.rows[1..].iter_mut().zip(&cells).filter(|(_, cell)| *cell != BLANK);
+                filled.for_each(|(row, cell)| row.details.insert(0, detail(cell)));
             }
         }
     }

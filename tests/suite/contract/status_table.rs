@@ -76,7 +76,7 @@ fn a_lock_with_no_job_says_what_keeps_it(store: &Store) {
     assert_eq!(store.holders("a")[0]["state"], "lingering");
     table(store)
         .shows("--min-hold")
-        .shows("mutex unlock a --force")
+        .shows("mutex unlock --force a")
         .shows("left sleep")
-        .shows("mutex unlock b --force");
+        .shows("mutex unlock --force b");
 }

@@ -57,6 +57,7 @@ fn a_bare_environment_meets_the_same_lock() {
 fn the_file_is_read_as_editors_save_it() {
     for (config, store) in [
         ("MUTEX_STORE=/run/a\r\n\r\n", "/run/a"),
+        ("# Ours\rMUTEX_STORE=/run/a\r", "/run/a"),
         ("\u{feff}MUTEX_STORE=/run/a", "/run/a"),
         ("\u{feff}# It's for $USER\r\n\r\nMUTEX_STORE=\"/run/a b\"\r\n", "/run/a b"),
         ("export MUTEX_STORE='/run/a#b' # why\n", "/run/a#b"),
