@@ -21,6 +21,10 @@ use std::ffi::OsString;
 
 use exit::Exit;
 
+/// musl's allocator maps and unmaps memory so often that it would add a sixth to a free lock.
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 sys::start::entry_point!(run);
 
 fn run(arguments: &[OsString]) -> Exit {

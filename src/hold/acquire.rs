@@ -6,33 +6,25 @@ use anyhow::{Result, anyhow};
 
 use super::entries::{self, Entries};
 use super::event::{Event, emit};
-use super::flocks::Taken;
 use super::inspect::is_leaving;
 use super::link::{Link, ToFront};
+use super::look::{Acquired, Look, look};
 use super::nesting::Nesting;
 use super::outcome::{Cause, Refusal, WaitDisplay};
 use super::request::{Request, Wait};
 use super::retry::{Deadline, Retry, retry_until};
 use super::waiting::{Blockage, Claimant, Waiting};
-use crate::model::acquire::{self, Claim, Granted, Obstacle, Verdict};
-use crate::model::commit::Commit;
+use crate::model::acquire::Claim;
 use crate::model::entry::{Entry, Key, Kind};
 use crate::model::history;
 use crate::model::lease::Milestone;
-use crate::model::name::Name;
 use crate::model::queue::Ticket;
-use crate::model::release::{self, Departure};
-use crate::model::snapshot::{Liveness, Scope, Snapshot};
-use crate::store::{Renewal, Restart};
+use crate::model::release::Departure;
+use crate::model::snapshot::Scope;
 use crate::sys::clock::{Instant, backoff};
 
 /// How long even a caller with no `--wait` gives a holder that is on its way out.
 const LINGER: Duration = Duration::from_secs(1);
-
-pub enum Acquired {
-    Granted(Granted),
-    Refused(Refusal),
-}
 
 /// What the supervisor brings to its wait.
 pub struct Bid<'a> {
@@ -81,20 +73,12 @@ pub fn acquire(entries: &mut Entries, link: &Link, bid: Bid, claimant: &mut dyn 
             entries.token
         )),
         (left, acquired) => {
-            left.inspect(|()| entries::keep_up(&mut *entries.store)).ok();
+            if left.is_ok() {
+ entries::keep_up(&mut *entries.store);
+ }
             acquired
         }
     }
-}
-
-/// What came of one look.
-enum Look {
-    Done(Acquired),
-    Blocked(Box<Blockage>),
-    QueueFull(Name),
-    ReadMore,
-    /// It has changed the queue, so what it read is out of date.
-    Again,
 }
 
 /// Whether the caller runs inside other holds.
@@ -159,41 +143,10 @@ impl Acquirer<'_> {
             if self.waiting.claimant.owner().is_some_and(|owner| owner.has_ended()) {
                 return Ok(Look::Done(Acquired::Refused(Refusal::OwnerEnded)));
             }
-            match self.look(scope) {
+            match look(&mut self.waiting, scope) {
                 Err(error) => self.waiting.link.sleep(retry.pause_after(error, self.waiting.deadline)?)?,
                 look => return look,
             }
-        }
-    }
-
-    /// One transaction.
-    fn look(&mut self, scope: Option<Scope>) -> Result<Look> {
-        let renewal = self.waiting.renew_if_due()?;
-        let Waiting { entries, link, claimant, claim, deadline, .. } = &mut self.waiting;
-        let Entries { store, names, flocks, .. } = &mut **entries;
-        let mut turn = Turn {
-            flocks,
-            claimant: &mut **claimant,
-            proof_of_life: store.proof_of_life().map(|fd| fd.try_clone_to_owned()).transpose()?,
-            may_wait: !deadline.has_passed(),
-            is_suspended: claim.has_joined && link.is_front_suspended(),
-        };
-        // The claim as it was last offered. If the reply is lost, the store may have it so.
-        let mut offered = None;
-        let look = store.change(names, scope.unwrap_or_else(|| claim.scope()), |snapshot, commit| {
-            let mut claim = claim.clone();
-            acquire::take_ticket(&mut claim, snapshot);
-            let look = turn.decide(&mut claim, snapshot, commit)?;
-            offered = (claim.has_joined || matches!(look, Look::Done(_))).then_some(claim);
-            Ok(look)
-        });
-        if let Some(offered) = offered {
-            *claim = Claim { has_joined: claim.has_joined || look.is_ok(), ..offered };
-        }
-        match look? {
-            look @ Look::Done(Acquired::Granted(_)) if claim.entry.kind == Kind::Detached => Ok(look),
-            _ if renewal == Renewal::Over => Err(displaced()),
-            look => Ok(look),
         }
     }
 
@@ -223,7 +176,7 @@ impl Acquirer<'_> {
         let Nested::Yes(nesting) = &self.nesting else { return Ok(Step::Proceed) };
         let all = retry_until(*deadline, |pause| link.sleep(pause), || entries.store.list(usize::MAX))?;
         let before = claim.clone();
-        nesting.place_within(claim, &all);
+        nesting.place_within(claim, &entries.names, &all);
         // The others must see which holds this wait delays.
         if claim.passes != before.passes || (claim.has_joined && claim.entry.within != before.entry.within) {
             return Ok(Step::LookAgain);
@@ -267,71 +220,9 @@ impl Acquirer<'_> {
     }
 }
 
+/// What to do after a look that was blocked.
 enum Step {
     Proceed,
     LookAgain,
     Refuse(Refusal),
-}
-
-fn displaced() -> anyhow::Error {
-    Restart("the store keeps losing this call's place in the queue; check its health").into()
-}
-
-/// What one look needs besides the snapshot.
-struct Turn<'a> {
-    flocks: &'a mut super::flocks::Flocks,
-    claimant: &'a mut dyn Claimant,
-    proof_of_life: Option<std::os::fd::OwnedFd>,
-    may_wait: bool,
-    /// A suspended caller neither goes nor answers, but keeps its place.
-    is_suspended: bool,
-}
-
-impl Turn<'_> {
-    fn decide(&mut self, claim: &mut Claim, snapshot: &Snapshot, commit: &mut Commit) -> Result<Look> {
-        release::clear_dead(snapshot, commit);
-        let first = snapshot.locks[0].name.clone();
-        let unwatched = |name| Obstacle { name, blockers: Vec::new() };
-        let (obstacle, cause) = match acquire::assess(claim, snapshot) {
-            Verdict::Holding(granted) => return Ok(Look::Done(Acquired::Granted(granted))),
-            Verdict::Conflict(read) => return Ok(Look::Done(Acquired::Refused(Refusal::Conflict(first, read)))),
-            Verdict::Withdrawn(why) => return Ok(Look::Done(Acquired::Refused(Refusal::Withdrawn(why)))),
-            Verdict::Displaced => return Err(displaced()),
-            Verdict::ReadMore => return Ok(Look::ReadMore),
-            Verdict::Settling(_) => (unwatched(first), Cause::Settling),
-            Verdict::Admitted(_) if self.is_suspended => (unwatched(first), Cause::Queue),
-            Verdict::Admitted(names) => match self.flocks.take(names, claim.needed(snapshot.locks.len()))? {
-                Taken::Busy(name) => (unwatched(name), Cause::Flock),
-                Taken::Names(names) => {
-                    let fds = self.proof_of_life.iter().map(std::os::fd::AsFd::as_fd).chain(self.flocks.descriptors());
-                    let process = self.claimant.holder_process(&fds.collect::<Vec<_>>())?;
-                    acquire::replace_earlier(claim, snapshot, commit);
-                    return Ok(Look::Done(Acquired::Granted(acquire::grant(claim, snapshot, names, process, commit))));
-                }
-            },
-            Verdict::Blocked(obstacle) => {
-                let has_vanished = claim
-                    .could_go_without(snapshot, |it| matches!(it.liveness, Liveness::Vanished(_)) && !it.is_retained);
-                (obstacle, if has_vanished { Cause::Settling } else { Cause::Queue })
-            }
-        };
-        if cause != Cause::Flock {
-            self.flocks.keep_only(&[]);
-        }
-        // Every caller waits out a server that is settling, but until then nobody can tell how long a queue is.
-        let may_wait = self.may_wait || cause == Cause::Settling;
-        let may_join = may_wait && (cause != Cause::Settling || claim.terms.max_queue.is_none());
-        if may_join && !self.is_suspended {
-            if let Some(full) = acquire::full_queue(claim, snapshot) {
-                return Ok(Look::QueueFull(full.clone()));
-            }
-            let has_replaced = acquire::replace_earlier(claim, snapshot, commit);
-            acquire::wait(claim, snapshot, commit);
-            claim.has_joined = true;
-            if has_replaced {
-                return Ok(Look::Again);
-            }
-        }
-        Ok(Look::Blocked(Box::new(Blockage { obstacle, cause, may_wait, snapshot: snapshot.clone() })))
-    }
 }

@@ -217,11 +217,15 @@ pub fn cancel(selection: &Selection) -> Result<Vec<Sighting>> {
     let by = own_user(&*selected.store);
     // From the back, so that none gets its turn because those ahead have gone.
     let from_the_back: Vec<_> = waiters.into_iter().rev().collect();
-    let Edited { mut done, perhaps_done } =
-        edit(&mut *selected.store, &from_the_back, Scope::ALL, |_, lock, waiter, commit| {
+    let mut done = Vec::new();
+    for batch in from_the_back.chunk_by(|one, other| one.name == other.name).flat_map(|queue| queue.chunks(MAX_NAMES)) {
+        // Newcomers with a priority may have come between them.
+        let scope = Scope::Turn { place: batch[0].record.place(), front: 0, ahead: 2 * MAX_NAMES };
+        let edited = edit(&mut *selected.store, batch, scope, |_, lock, waiter, commit| {
             waiter.is_waiting().then(|| release::cancel(&lock.name, waiter, &by, commit)).is_some()
         })?;
-    done.extend(perhaps_done);
+        done.extend(edited.done.into_iter().chain(edited.perhaps_done));
+    }
     done.reverse();
     if let Some(prefix) = selection.token.as_ref().filter(|_| done.is_empty()) {
         selected.snapshot = inspect::read(&mut *selected.store, &selection.names, 0)?;

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::acquire::{Acquired, Bid, acquire};
+use super::acquire::{Bid, acquire};
+use super::look::Acquired;
 use super::entries::{self, Entries};
 use super::front::{self, Call, Conclude};
 use super::link::{Handover, Link, ToFront};

@@ -22,6 +22,7 @@ pub mod inspect;
 mod job_work;
 mod link;
 pub mod lock;
+mod look;
 mod nesting;
 pub mod outcome;
 mod renewer;

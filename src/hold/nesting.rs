@@ -64,7 +64,7 @@ impl Nesting {
     }
 
     /// Tells the claim which holds it is inside of, and whom it may pass. `all` has every lock in use.
-    pub fn place_within(&self, claim: &mut Claim, all: &Snapshot) {
+    pub fn place_within(&self, claim: &mut Claim, names: &[Name], all: &Snapshot) {
         let mut within: Vec<Enclosing> = Vec::new();
         for holder in all.locks.iter().flat_map(|lock| lock.holders(all.now)) {
             let Some(distance) = self.above(holder) else { continue };
@@ -76,6 +76,7 @@ impl Nesting {
         }
         within.truncate(MOST_ENCLOSING);
         claim.passes = deadlock::passes(&within, all);
+        claim.passes.retain(|(name, _)| names.contains(name));
         claim.entry.within = within;
     }
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use jiff::tz::TimeZone;
 
-use super::acquire::{Acquired, Bid, acquire};
+use super::acquire::{Bid, acquire};
+use super::look::Acquired;
 use super::entries::{self, Entries};
 use super::event::{Event, emit};
 use super::front::{self, Call, Conclude};
@@ -363,9 +364,7 @@ impl RunCall<'_> {
             let recorded = retry(|| logs::record_success(&mut *entries.store, name, period.success(name)));
             recorded.unwrap_or_else(|error| emit(Event::SuccessNotRecorded(&error)));
         }
-        let is_lost = work.has_run_unlocked
-            && entries.store.lease().is_none_or(|it| it.at(crate::model::lease::Milestone::End).has_passed());
-        entries.release(if is_lost { Outcome::Stopped(Ending::Lost) } else { outcome.clone() });
+                entries.release(if work.has_run_unlocked { Outcome::Stopped(Ending::Lost) } else { outcome.clone() });
         match outcome {
             Outcome::Stopped(ending) => Conclusion::Stopped(ending),
             _ => Conclusion::Finished(work.job.exit().unwrap_or(Exit::UNAVAILABLE)),

@@ -184,9 +184,14 @@ impl<'a> Waiting<'a> {
                 (None, true)
             }
             Lookout::Idle => {
-                let patience =
-                    |idle: &Idle| if idle.knowledge == Knowledge::FirstSight { SLOW_HAND_OFF } else { IDLE_LIMIT };
-                (self.idle.as_ref().map(|idle| idle.since + patience(idle)), lock.coverage == Coverage::Complete)
+                let is_near = lock.coverage == Coverage::Complete;
+                let patience = |idle: &Idle| match idle.knowledge {
+                    Knowledge::FirstSight => SLOW_HAND_OFF,
+                    // Those near the front keep asking, and the whole of a long queue need not.
+                    Knowledge::Awake if !is_near => BACKSTOP,
+                    Knowledge::Dated | Knowledge::Awake => IDLE_LIMIT,
+                };
+                (self.idle.as_ref().map(|idle| idle.since + patience(idle)), is_near)
             }
         }
     }

@@ -91,9 +91,13 @@ pub fn tell_watchers(
         if let Ok((Stored { entry, .. }, _)) = Stored::read(item, now)
             && ![writer, key.token()].contains(&entry.token)
             && wakeups.add(directory, fifo::file_name(entry.token))?
-            && matches!(entry.state, State::Waiting | State::Called(_))
         {
-            woken = woken.and(entry.limit());
+            match entry.state {
+                State::Waiting | State::Called(_) => woken = woken.and(entry.limit()),
+                // It is about to leave, which wakes those behind it.
+                State::Withdrawn(_) => return Ok(Break(())),
+                _ => {}
+            }
         }
         Ok(if woken.is_full() { Break(()) } else { Continue(()) })
     })
