@@ -168,7 +168,7 @@ pub fn decode(text: &str) -> Result<String> {
     Ok(decoded.context("a %XX escape in the store's URL is not UTF-8; write % as %25")?.into())
 }
 
-fn first_line(path: &Path) -> Result<String> {
+pub fn first_line(path: &Path) -> Result<String> {
     let text =
         fs::read_to_string(path).with_context(|| format!("cannot read the password file '{}'", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default().to_owned())
