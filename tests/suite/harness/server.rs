@@ -49,6 +49,15 @@ impl Server {
         server
     }
 
+    /// A Redis Sentinel with these lines in its configuration.
+    pub fn sentinel(address: SocketAddr, lines: &str) -> Self {
+        let server = Self::new(address, "redis-server sentinel.conf --sentinel", "+monitor");
+        let (ip, port) = (address.ip(), address.port());
+        std::fs::write(server.dir().join("sentinel.conf"), format!("bind {ip}\nport {port}\nprotected-mode no\n{lines}\n"))
+            .unwrap();
+        server
+    }
+
     /// An etcd that is a cluster by itself. `options` override the defaults.
     pub fn etcd(address: SocketAddr, options: &str) -> Self {
         let peer = format!("http://{}", unused_address());

@@ -30,7 +30,7 @@ const ESCAPED: &str = "hunter2%40%3A%2F%25%3F%26";
 /// A server that admits `alice`, and only to the keys of the default prefix.
 fn guarded(kind: Kind) -> Site {
     if kind == Kind::Redis {
-        let manual = include_str!("../../../docs/stores.md");
+        let manual = include_str!("../../../docs/stores/redis.md");
         let rules = manual.lines().find_map(|line| line.strip_prefix("ACL SETUSER NAME on >PASSWORD ")).unwrap();
         return Site::start(kind, &format!("--requirepass other --user alice on >{PASSWORD} {rules}"));
     }
@@ -96,6 +96,8 @@ fn a_password_is_not_shown_in_errors(kind: Kind) {
 fn redis_takes_a_password_without_a_user() {
     let site = Site::start(Kind::Redis, &format!("--requirepass {PASSWORD}"));
     Store::at(url(&site, &format!(":{ESCAPED}"))).assert_free("a");
+    Store::at(url(&site, ESCAPED)).mutex("run a -v -- true").run().exits(0).never_shows(SECRET);
+    Store::at(url(&site, "hunter2-wrong")).mutex("status").run().exits(69).says("password").never_shows(SECRET);
     site.store().mutex("run a -- true").env("MUTEX_PASSWORD", PASSWORD).run().exits(0);
     site.store().mutex("status").env("MUTEX_PASSWORD_FILE", "missing").run().says("missing");
 }

@@ -26,6 +26,11 @@ struct State {
     replies_before_loss: Option<usize>,
     /// What the link becomes as soon as a request has this text in it.
     trigger: Option<(&'static str, Link)>,
+    /// Where new connections go, if not to the first server.
+    switched_to: Option<SocketAddr>,
+    /// The most bytes that have come from the server between two requests.
+    longest_reply: usize,
+    reply_so_far: usize,
     clients: Vec<TcpStream>,
     closed: bool,
 }
@@ -61,7 +66,7 @@ impl Proxy {
                 if state.closed {
                     return;
                 }
-                let Ok(server) = TcpStream::connect(server) else { continue };
+                let Ok(server) = TcpStream::connect(state.switched_to.unwrap_or(server)) else { continue };
                 state.clients.push(client.try_clone().unwrap());
                 for (from, to, replies) in [(&client, &server, false), (&server, &client, true)] {
                     let (from, to, shared) = (from.try_clone().unwrap(), to.try_clone().unwrap(), Arc::clone(&shared));
@@ -81,6 +86,15 @@ impl Proxy {
             }
         }
         self.shared.changed.notify_all();
+    }
+
+    /// Sends new connections to another server, and leaves the open ones alone.
+    pub fn switch_to(&self, server: SocketAddr) {
+        self.shared.state.lock().unwrap().switched_to = Some(server);
+    }
+
+    pub fn longest_reply(&self) -> usize {
+        self.shared.state.lock().unwrap().longest_reply
     }
 
     /// Runs `cause`, and returns once a request with `text` in it has turned the link into `link`.
@@ -125,6 +139,8 @@ impl Shared {
             if let Some((_, link)) = state.trigger.take_if(|(text, _)| is_sent(*text)) {
                 state.link = link;
             }
+            state.reply_so_far = if replies { state.reply_so_far + length } else { 0 };
+            state.longest_reply = state.longest_reply.max(state.reply_so_far);
             if replies && state.link == Link::OneWay {
                 continue;
             }
