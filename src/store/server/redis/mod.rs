@@ -71,7 +71,12 @@ impl Driver for Redis {
         if save::grants_without_lease(changes) {
             self.rule_out_failover().await?;
         }
-        Ok(save::saved(changes, self.primary.run(&save::operation(changes)).await?))
+        let reply = self.primary.run(&save::operation(changes)).await?;
+        // An extension is made at once, lest the hold expire, but is confirmed only when it is sure to last.
+        if save::extends_timer(changes) && self.primary.may_be_replaced {
+            self.rule_out_failover().await?;
+        }
+        Ok(save::saved(changes, reply))
     }
 
     async fn renew(&mut self, own: &[RowId]) -> Result<Renewal> {

@@ -46,6 +46,12 @@ pub fn grants_without_lease(changes: &Changes) -> bool {
     changes.lease == LeaseChange::End && changes.writes.iter().any(is_new_holder)
 }
 
+/// Whether they give such a hold a new end, as `mutex renew` does.
+pub fn extends_timer(changes: &Changes) -> bool {
+    let sets_timer = |write: &RowWrite| write.before.is_some() && matches!(write.after, Some((.., Timer::For(_))));
+    changes.lease == LeaseChange::None && changes.writes.iter().any(sets_timer)
+}
+
 /// The bounds of a range of row ids, and a name if its rows of format 1 count too.
 fn condition(name: &Name, condition: Condition) -> (Vec<u8>, Vec<u8>, &str) {
     let in_slot = |slot: u32| [&b"h"[..], &slot.to_be_bytes()].concat();

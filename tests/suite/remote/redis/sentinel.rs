@@ -12,6 +12,7 @@ tests!(
     a_waiter_follows_the_death_of_the_primary,
     no_job_on_the_old_primary_overlaps_one_on_the_new,
     a_job_and_a_detached_grant_follow_an_address_that_is_switched_late,
+    a_renewal_on_the_old_primary_is_made_again_on_the_new,
     the_wrong_kind_of_url_gets_the_right_one,
     sentinels_may_have_the_same_password_or_none_or_their_own,
 );
@@ -113,6 +114,20 @@ fn a_job_and_a_detached_grant_follow_an_address_that_is_switched_late() {
     assert_kept(&new, "a");
     new.assert_taken("b");
     holder.release();
+}
+
+fn a_renewal_on_the_old_primary_is_made_again_on_the_new() {
+    let group = Group::start();
+    let (proxy, store) = Proxy::before(&group.primary.store());
+    let token = store.detach("a");
+    let expiry = |store: &Store| store.holders("a")[0]["expires"].as_str().unwrap().to_owned();
+    let before = expiry(&store);
+    group.fail_over();
+    let renewal = store.mutex("renew --ttl 48h --token").arg(token).start();
+    eventually("the old primary has the renewal", || expiry(&store)[..10] != before[..10]);
+    proxy.switch_to(group.replica.server.address);
+    renewal.finish().exits(0);
+    assert_ne!(expiry(&group.replica.store())[..10], before[..10]);
 }
 
 fn the_wrong_kind_of_url_gets_the_right_one() {
