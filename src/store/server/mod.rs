@@ -15,6 +15,8 @@ mod redis;
 mod rows;
 #[cfg(feature = "server")]
 mod session;
+#[cfg(feature = "server")]
+mod tls;
 
 use anyhow::{Context, Result};
 

@@ -53,8 +53,11 @@ impl Server {
     pub fn sentinel(address: SocketAddr, lines: &str) -> Self {
         let server = Self::new(address, "redis-server sentinel.conf --sentinel", "+monitor");
         let (ip, port) = (address.ip(), address.port());
-        std::fs::write(server.dir().join("sentinel.conf"), format!("bind {ip}\nport {port}\nprotected-mode no\n{lines}\n"))
-            .unwrap();
+        std::fs::write(
+            server.dir().join("sentinel.conf"),
+            format!("bind {ip}\nport {port}\nprotected-mode no\n{lines}\n"),
+        )
+        .unwrap();
         server
     }
 

@@ -35,7 +35,9 @@ pub struct Connection {
 impl Connection {
     pub async fn open(address: &Address, tls: Option<&Tls>, on_event: impl Fn(Event) + Send + 'static) -> Result<Self> {
         Ok(match (address, tls) {
-            (Address::Socket(path), _) => Self::over(UnixStream::connect(path).await.map_err(unreachable)?, "", on_event),
+            (Address::Socket(path), _) => {
+                Self::over(UnixStream::connect(path).await.map_err(unreachable)?, "", on_event)
+            }
             (Address::Tcp(endpoint), None) => Self::over(connect(endpoint).await?, &endpoint.host, on_event),
             (Address::Tcp(endpoint), Some(tls)) => {
                 let mut stream = connect_securely(endpoint, tls, &endpoint.host).await;
@@ -55,7 +57,11 @@ impl Connection {
     ) -> Self {
         let (reader, writer) = tokio::io::split(stream);
         let (sender, replies) = unbounded_channel();
-        Self { writer: Box::new(writer), replies, reader: tokio::spawn(read(reader, host.to_owned(), sender, on_event)) }
+        Self {
+            writer: Box::new(writer),
+            replies,
+            reader: tokio::spawn(read(reader, host.to_owned(), sender, on_event)),
+        }
     }
 
     /// Sends them in one round trip. Each must have exactly one reply, which may be an error.
@@ -112,7 +118,8 @@ async fn connect_securely(
     tls: &Tls,
     name: &str,
 ) -> Result<tokio_rustls::client::TlsStream<TcpStream>> {
-    let server_name = ServerName::try_from(name.to_owned()).context("its host is no name that a certificate can have")?;
+    let server_name =
+        ServerName::try_from(name.to_owned()).context("its host is no name that a certificate can have")?;
     let handshake = TlsConnector::from(tls.config.clone()).connect(server_name, connect(endpoint).await?);
     handshake.await.map_err(|error| broken(error, name))
 }

@@ -90,14 +90,16 @@ impl Era {
 impl Record {
     pub fn current(stored: Option<&Self>, era: Era, seen: &Observation) -> Self {
         let Observation { now, server, replication, .. } = seen;
-        let mut record = stored.filter(|stored| stored.era == era).cloned().unwrap_or_else(|| Self::begin(stored, era, seen));
+        let mut record =
+            stored.filter(|stored| stored.era == era).cloned().unwrap_or_else(|| Self::begin(stored, era, seen));
         if record.replication_id != replication.id {
             // A primary takes a new id for its first replica, which may have come and gone unseen.
             record.replicas = record.replicas.max(replication.has_backlog.into());
             record.replication_id.clone_from(&replication.id);
             record.address.clone_from(&server.address);
         }
-        let is_replica = |address: &mut String| info::endpoint(address).is_some_and(|it| replication.replicas.contains(&it));
+        let is_replica =
+            |address: &mut String| info::endpoint(address).is_some_and(|it| replication.replicas.contains(&it));
         if record.old_primary.take_if(is_replica).is_some() {
             record.renewed_until = record.renewed_until.min(*now);
         }

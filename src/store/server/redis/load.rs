@@ -31,7 +31,8 @@ pub fn operation(query: &Query) -> Operation {
     let mut operation;
     match query {
         Query::Locks { names, front, before } => {
-            let (place, ahead) = before.map(|(place, ahead)| (key_bytes(Key::Waiter(place)), ahead)).unwrap_or_default();
+            let (place, ahead) =
+                before.map(|(place, ahead)| (key_bytes(Key::Waiter(place)), ahead)).unwrap_or_default();
             operation = Operation::new("load_locks");
             operation.arg(front).arg(place).arg(ahead).list(names.iter().map(Name::as_str))
         }

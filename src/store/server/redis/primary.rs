@@ -53,12 +53,21 @@ struct Survey {
 impl Survey {
     fn of(replies: &mut impl Iterator<Item = Value>) -> Self {
         let mut next = || replies.next().unwrap_or_default();
-        Self { time: next(), client: next(), server: next(), replication: next(), stored: replies.last().unwrap_or_default() }
+        Self {
+            time: next(),
+            client: next(),
+            server: next(),
+            replication: next(),
+            stored: replies.last().unwrap_or_default(),
+        }
     }
 
     fn server(&self) -> Result<Server> {
         // Without CLIENT INFO a failover only takes longer.
-        Ok(Server::parse(&parse::<String>(self.server.clone())?, &parse::<String>(self.client.clone()).unwrap_or_default()))
+        Ok(Server::parse(
+            &parse::<String>(self.server.clone())?,
+            &parse::<String>(self.client.clone()).unwrap_or_default(),
+        ))
     }
 
     fn redirection(&self, from: &Address) -> Option<Target> {
@@ -76,7 +85,9 @@ impl Primary {
     pub async fn open(target: Target, settings: &Settings, caller: &Caller, notices: Notices) -> Result<Opened> {
         let listener = caller.clone();
         let on_event = move |event| match event {
-            Event::Message(message) => listener.notice(&message).into_iter().for_each(|notice| _ = notices.send(notice)),
+            Event::Message(message) => {
+                listener.notice(&message).into_iter().for_each(|notice| _ = notices.send(notice))
+            }
             Event::Closed => _ = notices.send(Notice::Disconnected),
         };
         let mut primary = Self {
@@ -115,7 +126,9 @@ impl Primary {
         }
         let memory: String = parse(memory)?;
         if let Some(policy) = info::field(&memory, "maxmemory_policy").filter(|policy| policy.starts_with("allkeys")) {
-            bail!("its maxmemory-policy is {policy}, which could evict a held lock; set it to noeviction or volatile-lru");
+            bail!(
+                "its maxmemory-policy is {policy}, which could evict a held lock; set it to noeviction or volatile-lru"
+            );
         }
         primary.is_listening = are_subscribed(subscribed)?;
         if !primary.record(survey).await? {
@@ -131,7 +144,8 @@ impl Primary {
 
     fn survey_commands(&self) -> Vec<Cmd> {
         let stored = command(["HMGET", &self.caller.key("meta"), "since", "run", "predecessor", "server"]);
-        let about = [command(["TIME"]), command(["CLIENT", "INFO"]), command(["INFO", "server"]), replication_command()];
+        let about =
+            [command(["TIME"]), command(["CLIENT", "INFO"]), command(["INFO", "server"]), replication_command()];
         about.into_iter().chain(self.keyed(stored)).collect()
     }
 
@@ -159,8 +173,11 @@ impl Primary {
             replication: self.replication.clone(),
             was_flushed: since.is_none() && (self.era != 0 || self.has_run_flush().await?),
         };
-        let stored_era =
-            since.map(|since| Era { since, run: run.unwrap_or_default(), predecessor: predecessor.unwrap_or_default() });
+        let stored_era = since.map(|since| Era {
+            since,
+            run: run.unwrap_or_default(),
+            predecessor: predecessor.unwrap_or_default(),
+        });
         let stored: Option<Record> = bytes.as_deref().map(codec::decode).transpose()?;
         let record = Record::current(stored.as_ref(), Era::current(stored_era.as_ref(), &seen), &seen);
         (self.era, self.may_be_replaced) = (record.era.since, record.may_be_replaced(seen.now));

@@ -82,7 +82,11 @@ impl Location {
         } else if url.scheme.ends_with("+sentinel") {
             let path = url.path()?;
             let (service, database) = path.split_once('/').unwrap_or((&path, ""));
-            ensure!(!service.is_empty(), "the store's URL lacks the primary's name; write {}://HOST/SERVICE", url.scheme);
+            ensure!(
+                !service.is_empty(),
+                "the store's URL lacks the primary's name; write {}://HOST/SERVICE",
+                url.scheme
+            );
             (tcp(SENTINEL_PORT)?, Some(service.to_owned()), database.to_owned())
         } else {
             (tcp(PORT)?, None, url.path()?)

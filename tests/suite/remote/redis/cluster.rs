@@ -80,7 +80,8 @@ fn a_job_and_its_waiter_carry_on_through_each_stage_of_resharding() {
     assert_kept(&store, "a");
 
     let keys = from.server.redis_cli(&format!("cluster getkeysinslot {slot} 100"));
-    let migrate = format!("redis-cli -u redis://{} migrate {} '' 0 5000 keys \"$@\"", from.server.address, host_and_port(&to));
+    let migrate =
+        format!("redis-cli -u redis://{} migrate {} '' 0 5000 keys \"$@\"", from.server.address, host_and_port(&to));
     store.sh(&migrate).args(keys.lines()).run().exits(0).prints("OK\n");
     assert_kept(&store, "a");
 

@@ -24,7 +24,8 @@ struct Group {
 }
 
 fn sentinel_of(primary: &Site, more: &str) -> Server {
-    let monitor = format!("sentinel monitor main {} 1\nsentinel down-after-milliseconds main 3000", host_and_port(primary));
+    let monitor =
+        format!("sentinel monitor main {} 1\nsentinel down-after-milliseconds main 3000", host_and_port(primary));
     Server::sentinel(unused_address(), &format!("{monitor}\n{more}")).started()
 }
 

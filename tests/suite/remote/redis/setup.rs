@@ -69,7 +69,8 @@ fn a_replica_is_refused() {
 fn no_script_calls_info() {
     let site = redis("");
     let store = site.store();
-    let mut monitor = store.command("redis-cli").args(["-u", &format!("redis://{}", site.server.address), "monitor"]).start();
+    let mut monitor =
+        store.command("redis-cli").args(["-u", &format!("redis://{}", site.server.address), "monitor"]).start();
     monitor.read_line();
     let holder = store.hold("a");
     let waiter = store.queue("a");
