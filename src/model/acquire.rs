@@ -325,6 +325,7 @@ pub fn attach_step(step: &Entry, under: Token, snapshot: &Snapshot, commit: &mut
         // If the hold ends meanwhile, one of these fails, or else the next holder's commit does.
         commit.replace(&lock.name, hold, hold.entry.clone());
         commit.require(&lock.name, Condition::NoNewHolder);
+        commit.revisions.push((lock.name.clone(), lock.revisions.last.unwrap_or(lock.revisions.next)));
     }
     let grant = holds.first()?.1.grant()?;
     Some(Granted { names: holds.iter().map(|(lock, _)| lock.name.clone()).collect(), grant })

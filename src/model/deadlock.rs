@@ -37,14 +37,49 @@ pub fn stuck_behind(mut lasting: BTreeSet<Token>, snapshot: &Snapshot) -> BTreeS
     }
 }
 
-/// The waiters that a call inside these holds passes, since they cannot go before it is done.
+/// These holds, and the calls that wait for one of them: directly, behind another waiter, or for
+/// a script that does. Some might go first all the same, if another holder makes room.
+fn waiting_for(mut found: BTreeSet<Token>, snapshot: &Snapshot) -> BTreeSet<Token> {
+    let queues = Queues::of(snapshot);
+    let mut blocked_names = BTreeMap::<Token, usize>::new();
+    let mut blocked = BTreeSet::new();
+    for lock in &snapshot.locks {
+        let mut ahead = Ahead::of(lock.occupants(snapshot.now).iter().map(|it| it.limit()));
+        for waiter in lock.waiters() {
+            if !ahead.admits(waiter.limit()) {
+                *blocked_names.entry(waiter.token).or_default() += 1;
+                blocked.insert((&lock.name, waiter.token));
+            }
+            ahead = ahead.and(waiter.limit());
+        }
+    }
+    loop {
+        let before = found.len();
+        for queue in &queues.each {
+            let mut is_behind = queue.holders.iter().any(|holder| found.contains(&holder.token));
+            for waiter in &queue.waiters {
+                let is_blocked = blocked.contains(&(queue.name, waiter.token));
+                if is_behind && is_blocked && blocked_names[&waiter.token] > queues.spare_names(waiter) {
+                    let delayed = waiter.within.iter().filter(|hold| hold.position == Position::Foreground);
+                    found.extend(delayed.map(|hold| hold.token).chain([waiter.token]));
+                }
+                is_behind |= found.contains(&waiter.token);
+            }
+        }
+        if found.len() == before {
+            return found;
+        }
+    }
+}
+
+/// The waiters that a call inside these holds passes, since they are waiting for those holds.
 /// In the queue of a lock that one of those holds has, it passes nobody.
 pub fn passes(within: &[Enclosing], snapshot: &Snapshot) -> BTreeSet<(Name, Token)> {
     let holds: BTreeSet<_> = within.iter().map(|hold| hold.token).collect();
     let others = snapshot.locks.iter().filter(|lock| !is_held_by(lock, within));
-    let stuck = stuck_behind(holds, snapshot);
+    let passed = waiting_for(holds, snapshot);
     let waiters = others.flat_map(|lock| lock.waiters().map(|waiter| (lock.name.clone(), waiter.token)));
-    waiters.filter(|(_, token)| stuck.contains(token)).collect()
+    waiters.filter(|(_, token)| passed.contains(token)).collect()
 }
 
 fn is_held_by(lock: &Lock, within: &[Enclosing]) -> bool {

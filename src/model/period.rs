@@ -15,6 +15,8 @@ use super::stamp::Stamp;
 const HOUR: u64 = 3600;
 const DAY: u64 = 24 * HOUR;
 const WEEK: u64 = 7 * DAY;
+/// How many periods to look at on either side. Two are needed, and a change of the clock can drop some.
+const REACH: i64 = 5;
 
 /// Successes are spread over as many logs as history is. Of 10,000 names a log gets 156 on
 /// average, and this many less than once in a trillion.
@@ -57,23 +59,35 @@ impl Interval {
 
     /// Where the periods around `now` begin.
     fn boundaries(self, now: Timestamp, zone: &TimeZone) -> Result<BTreeSet<Stamp>> {
+        let starts = if self.0 <= HOUR { self.ticks(now, zone)? } else { self.calendar_starts(now, zone)? };
+        Ok(starts.into_iter().map(|start| Stamp(start.as_microsecond())).collect())
+    }
+
+    /// The moments at which the clock shows a multiple of the length. An hour that the clock
+    /// repeats has its short periods again, as it has cron's ticks.
+    fn ticks(self, now: Timestamp, zone: &TimeZone) -> Result<Vec<Timestamp>> {
+        let (length, mut ticks) = (self.0 as i64, Vec::new());
+        for side in [-REACH, REACH] {
+            let offset = zone.to_offset(Timestamp::from_second(now.as_second() + side * length)?);
+            let last = now.as_second() - (now.as_second() + i64::from(offset.seconds())).rem_euclid(length);
+            for index in -REACH..=REACH {
+                let tick = Timestamp::from_second(last + index * length)?;
+                ticks.extend((zone.to_offset(tick) == offset).then_some(tick));
+            }
+        }
+        Ok(ticks)
+    }
+
+    /// A longer period begins once, even if the clock repeats or skips that time.
+    fn calendar_starts(self, now: Timestamp, zone: &TimeZone) -> Result<Vec<Timestamp>> {
         let length = self.0 as i64;
         let local = zone.to_datetime(now);
         let days_into_week = if self.0 == WEEK { i64::from(local.weekday().to_monday_zero_offset()) } else { 0 };
         let into_day = local.time().duration_since(Time::midnight()).as_secs();
         let into_period = (days_into_week * DAY as i64 + into_day) % length;
         let start = local.with().subsec_nanosecond(0).build()?.checked_sub(SignedDuration::from_secs(into_period))?;
-        let boundary = |index: i64| {
-            // An hour that the clock repeats has its short periods again, as it has cron's ticks.
-            let second = match HOUR.is_multiple_of(self.0) {
-                true => now.as_second() - into_period + index * length,
-                false => zone.to_timestamp(start.checked_add(SignedDuration::from_secs(index * length))?)?.as_second(),
-            };
-            Ok(Stamp(second * 1_000_000))
-        };
-        // The clock moves by an hour or so, which can be several periods.
-        let reach = 3 + (2 * HOUR / self.0).min(8) as i64;
-        (-reach..=reach).map(boundary).collect()
+        let nth = |index| Ok(zone.to_timestamp(start.checked_add(SignedDuration::from_secs(index * length))?)?);
+        (-REACH..=REACH).map(nth).collect()
     }
 }
 
@@ -125,8 +139,8 @@ pub fn summary(log: Vec<Success>, now: Stamp) -> Vec<Success> {
         let count = seen.entry(success.name_hash).or_default();
         *count += 1;
         let has_ended = success.period_end <= now;
-        let outlasts_later =
-            || kept.iter().all(|it: &Success| it.name_hash != success.name_hash || it.period_end < success.period_end);
+        let mut later = kept.iter().filter(|it: &&Success| it.name_hash == success.name_hash && it.called <= now);
+        let mut outlasts_later = || success.called <= now && later.all(|it| it.period_end < success.period_end);
         if (*count <= SUCCESSES_PER_NAME || outlasts_later()) && (!has_ended || room_for_ended > 0) {
             room_for_ended -= usize::from(has_ended);
             kept.push(success);

@@ -158,7 +158,7 @@ pub fn pause(snapshot: &Snapshot, pause: &Entry, ttl: Option<Duration>, commit: 
     let state = State::Paused(ttl.map(|ttl| snapshot.now + ttl));
     for lock in snapshot.locks.iter().filter(|lock| lock.find(pause.token).is_none()) {
         resume(snapshot, lock, &pause.who.user, commit);
-        commit.add(&lock.name, Entry { since: snapshot.now, ..pause.with_state(state.clone()) });
+        commit.add(&lock.name, Entry { since: snapshot.now, ticket: 0, ..pause.with_state(state.clone()) });
         // Writing the revision fails every grant that was decided before the pause.
         commit.revisions.push((lock.name.clone(), lock.revisions.last.unwrap_or(lock.revisions.next)));
         commit.require(&lock.name, Condition::NoNewHolderInSlot(0));
