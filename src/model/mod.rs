@@ -25,4 +25,6 @@ pub mod signals;
 pub mod sleepers;
 pub mod snapshot;
 pub mod stamp;
+#[cfg(test)]
+pub mod tests;
 pub mod token;

@@ -8,6 +8,8 @@ pub mod prometheus;
 pub mod refusal;
 pub mod status;
 mod table;
+#[cfg(test)]
+mod tests;
 mod time;
 pub mod waiting;
 

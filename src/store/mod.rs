@@ -13,6 +13,8 @@ mod format1;
 mod interface;
 pub mod logs;
 mod server;
+#[cfg(test)]
+mod tests;
 pub mod url;
 
 use anyhow::Result;
