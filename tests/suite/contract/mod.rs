@@ -1,10 +1,13 @@
 //! What every kind of store promises, checked on each of them.
 
 mod accidents;
+mod any;
 mod background;
 mod cancel;
+mod deadlocks;
 mod exclusion;
 mod exit_status;
+mod history;
 mod history_output;
 mod job;
 mod leftovers;
@@ -14,9 +17,14 @@ mod modes;
 mod names;
 mod nesting;
 mod next_in_line;
+mod once_per;
 mod order;
 mod output;
+mod pause;
+mod priority;
+mod reasons;
 mod release;
+mod replace;
 mod revisions;
 mod sandboxes;
 mod scripts;
@@ -25,6 +33,7 @@ mod signals;
 mod sleepers;
 mod status;
 mod status_table;
+mod steps;
 mod time_limits;
 
 use crate::harness::{Launch, Process, Store, eventually};

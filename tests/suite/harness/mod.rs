@@ -15,6 +15,8 @@
 //! `tests!` lists plain functions; the standard test attribute does nothing here. A test that
 //! cannot run everywhere begins with a call such as `needs_root()` or `needs_program("zsh")`.
 
+pub mod clock;
+mod history;
 mod hold;
 mod kill;
 mod kind;
@@ -31,6 +33,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+pub use history::{column, user_name};
 pub use hold::{Holder, Waiter};
 pub use kill::{is_stopped, kill_at_once, signal_all, suspend};
 pub use kind::{Kind, LEASE};

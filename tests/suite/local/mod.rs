@@ -11,6 +11,7 @@ mod hidden;
 mod inheritance;
 mod lost_processes;
 mod lost_store;
+mod memory;
 mod misreadings;
 mod namespaces;
 mod owner;
