@@ -8,7 +8,7 @@ mod etcd;
 mod leases;
 mod lost_lease;
 mod outages;
-mod proxy;
+pub mod proxy;
 #[cfg(feature = "redis")]
 mod redis;
 mod site;

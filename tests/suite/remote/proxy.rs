@@ -42,7 +42,7 @@ struct Shared {
 }
 
 pub struct Proxy {
-    address: SocketAddr,
+    pub address: SocketAddr,
     shared: Arc<Shared>,
 }
 
@@ -55,7 +55,7 @@ impl Proxy {
         (proxy, store)
     }
 
-    fn to(server: SocketAddr) -> Self {
+    pub fn to(server: SocketAddr) -> Self {
         let address = unused_address();
         let listener = TcpListener::bind(address).unwrap();
         let proxy = Self { address, shared: Arc::default() };

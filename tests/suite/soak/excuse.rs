@@ -1,85 +1,153 @@
 //! Where the contract, or a limit that it states, promises a call less than usual.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use super::fault::Harm;
-use super::journal::Call;
-use super::plan::Style;
+use super::journal::{Call, Events};
+use super::plan::{PAUSE_TTL, Style};
+use super::servers::Trouble;
+use crate::harness::LEASE;
 
 /// What `job.sh` exits with when `unlock`, `renew` or a nested `run` fails.
 const INNER_FAILURE: i32 = 3;
+/// What it exits with on purpose.
+pub const JOB_FAILURE: i32 = 4;
 
 fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
     one.start < other.end && other.start < one.end
 }
 
+/// The limits under which work may go on after its hold.
+#[derive(Clone, Copy, Debug)]
+pub enum Limit {
+    /// `--ttl` and `--force` end a `lock` while its script runs on.
+    ExpiredLock,
+    ForcedLock,
+    /// Deleting stored state can end a hold that has no process.
+    DeletedHold,
+    /// On a server, a hold whose `mutex` processes are all dead lasts only for its lease.
+    OrphanedOnServer,
+    FrozenHost,
+    /// A primary that has been replaced, and is still reached, can grant twice.
+    TwoPrimaries,
+}
+
 /// The events that reach beyond their own call.
 pub struct Excuses<'a> {
-    /// Calls that end the holds of others.
+    events: &'a Events,
+    /// Calls that end or keep out others, in the order in which they began.
     intruders: Vec<&'a Call>,
-    damage: Vec<Range<usize>>,
-    /// From each damage until the calls that were under way have returned.
+    /// The most lines that any of them spans.
+    longest_intrusion: usize,
+    /// Damage to the local store, and faults of the server.
+    mishaps: Vec<Range<usize>>,
+    /// From each of those until the calls that were under way have returned.
     healing: Vec<Range<usize>>,
 }
 
 impl<'a> Excuses<'a> {
-    pub fn new(calls: &'a [Call]) -> Self {
-        let intrudes = |call: &&Call| matches!(call.plan.style, Style::Force | Style::Withdraw);
-        let damagers = calls.iter().filter(|call| call.harm() == Some(Harm::Damage));
-        let damage: Vec<_> = damagers.map(|call| call.lines.fault.clone()).collect();
-        let healing = |damage: &Range<usize>| {
-            let spans = calls.iter().map(|call| &call.lines.call);
-            let ends = spans.filter(|span| overlap(span, damage)).map(|span| span.end);
-            damage.start..ends.max().unwrap()
+    pub fn new(events: &'a Events) -> Self {
+        let calls = &events.calls;
+        let intrudes = |call: &&Call| {
+            matches!(call.plan.style, Style::Force | Style::Cancel | Style::Pause)
+                || call.plan.replace.is_some()
+                || call.harm().is_some()
         };
-        Self {
-            intruders: calls.iter().filter(intrudes).collect(),
-            healing: damage.iter().map(healing).collect(),
-            damage,
-        }
+        let mut intruders: Vec<_> = calls.iter().filter(intrudes).collect();
+        intruders.sort_by_key(|call| call.lines.call.start);
+        let damage = calls.iter().filter(|call| call.harm() == Some(Harm::Damage)).map(|call| &call.lines.fault);
+        let mishaps: Vec<_> = damage.chain(events.outages.iter().map(|outage| &outage.lines)).cloned().collect();
+        let healing = |mishap: &Range<usize>| {
+            let spans = calls.iter().map(|call| &call.lines.call);
+            let ends = spans.filter(|span| overlap(span, mishap)).map(|span| span.end);
+            mishap.start..ends.fold(mishap.end, usize::max)
+        };
+        let longest_intrusion = intruders.iter().map(|call| call.lines.call.len()).max().unwrap_or(0);
+        Self { events, intruders, longest_intrusion, healing: mishaps.iter().map(healing).collect(), mishaps }
     }
 
-    fn met(&self, call: &Call, style: Style) -> bool {
-        self.intruders.iter().any(|intruder| {
-            overlap(&intruder.lines.call, &call.lines.call)
-                && intruder.plan.style == style
-                && intruder.plan.shares_a_name_with(&call.plan)
+    /// Whether such another call, for one of its names, was under way at the same time.
+    fn met(&self, call: &Call, is_such: impl Fn(&Call) -> bool) -> bool {
+        let span = &call.lines.call;
+        let first =
+            self.intruders.partition_point(|other| other.lines.call.start + self.longest_intrusion < span.start);
+        self.intruders[first..].iter().take_while(|other| other.lines.call.start < span.end).any(|other| {
+            other.id != call.id
+                && overlap(&other.lines.call, span)
+                && is_such(other)
+                && other.plan.shares_a_name_with(&call.plan)
         })
     }
 
-    fn saw_damage(&self, call: &Call) -> bool {
-        self.damage.iter().any(|damage| overlap(damage, &call.lines.call))
+    pub fn saw_mishap(&self, lines: &Range<usize>) -> bool {
+        self.mishaps.iter().any(|mishap| overlap(mishap, lines))
+    }
+
+    /// The longest that it can have held its lock.
+    fn longest_hold(call: &Call) -> Duration {
+        let waited = call.lines.work.as_ref().map_or(0.0, |work| work.grant.waited_seconds);
+        call.elapsed.saturating_sub(Duration::from_secs_f64(waited))
     }
 
     fn may_have_expired(call: &Call) -> bool {
-        call.plan.ttl.is_some_and(|ttl| call.elapsed >= ttl)
+        call.plan.ttl.is_some_and(|ttl| Self::longest_hold(call) >= ttl)
     }
 
-    /// Whether the job may have worked on after its hold. `run` stops its job first, but
-    /// nothing stops the caller of `lock`.
-    pub fn may_overrun(&self, call: &Call) -> bool {
-        let style = call.plan.style;
-        self.met(call, Style::Withdraw)
-            || style.uses_lock() && (Self::may_have_expired(call) || self.met(call, Style::Force))
-            || style == Style::Detached && self.saw_damage(call)
+    /// Why the job may have worked on after its hold. `None` if it may not.
+    pub fn for_overrun(&self, call: &Call) -> Option<Limit> {
+        let (style, last) = (call.plan.style, call.lines.work.as_ref()?.last());
+        let is_script = style.uses_lock() && style != Style::Step;
+        let forces = |other: &Call| other.plan.style == Style::Force && other.lines.call.start < last;
+        let is_local = self.events.is_local;
+        let mut splits = self.events.outages.iter().filter(|outage| outage.trouble == Trouble::ReplacedWhileFrozen);
+        let limits = [
+            (is_script && Self::may_have_expired(call), Limit::ExpiredLock),
+            (is_script && self.met(call, forces), Limit::ForcedLock),
+            (is_local && style == Style::Detached && self.saw_mishap(&call.lines.call), Limit::DeletedHold),
+            (!is_local && call.harm() == Some(Harm::Orphan) && call.elapsed > LEASE / 2, Limit::OrphanedOnServer),
+            (call.harm() == Some(Harm::Freeze), Limit::FrozenHost),
+            (splits.any(|split| overlap(&split.lines, &call.lines.call)), Limit::TwoPrimaries),
+        ];
+        limits.into_iter().find_map(|(applies, limit)| applies.then_some(limit))
     }
 
-    /// Whether the waiter's entry may have been lost, so that it had to queue again.
+    /// Whether the waiter may have been passed as asleep, or have had to queue again.
     pub fn may_lose_its_place(&self, call: &Call) -> bool {
-        call.harm() == Some(Harm::Freeze) || self.saw_damage(call)
+        matches!(call.harm(), Some(Harm::Sleep | Harm::Freeze)) || self.saw_mishap(&call.lines.call)
+    }
+
+    /// Whether the pause may have ended before its own `resume`.
+    pub fn may_end_early(&self, pause: &Call) -> bool {
+        pause.elapsed >= PAUSE_TTL
+            || self.saw_mishap(&pause.lines.call)
+            || self.met(pause, |other| other.plan.style == Style::Pause)
+    }
+
+    /// Whether a script may have been stopped, as its lease was lost.
+    pub fn may_be_stopped(&self, call: &Call) -> bool {
+        let was_away = call.harm() == Some(Harm::Freeze) || self.saw_mishap(&call.lines.call);
+        call.plan.style.uses_lock() && !self.events.is_local && was_away
     }
 
     /// The exit statuses, other than 0, that the call has a reason for.
     pub fn failures(&self, call: &Call) -> Vec<i32> {
         let plan = &call.plan;
-        let intruded = self.met(call, Style::Force) || self.met(call, Style::Withdraw);
+        let met = |style| self.met(call, |other| other.plan.style == style);
         let unhealed = self.healing.iter().any(|span| overlap(span, &call.lines.call));
-        let reasons: [(bool, &[i32]); 7] = [
+        let is_unstoppable = |other: &Call| matches!(other.harm(), Some(Harm::Orphan | Harm::Freeze | Harm::Kill));
+        let replaces_all = |other: &Call| other.plan.replace == Some("all");
+        let reasons: [(bool, &[i32]); 12] = [
+            (plan.style == Style::RunFailing, &[JOB_FAILURE]),
             (plan.impatience.is_some(), &[75]),
             (plan.optimistic, &[65]),
             (Self::may_have_expired(call), &[124, INNER_FAILURE]),
-            (intruded, &[75, 76, INNER_FAILURE]),
-            (plan.style == Style::Withdraw, &[77]),
+            (met(Style::Force), &[76, INNER_FAILURE]),
+            (met(Style::Cancel), &[75]),
+            (plan.replace.is_some() && self.met(call, |other| other.plan.replace.is_some()), &[75]),
+            (replaces_all(call) && self.met(call, replaces_all), &[76]),
+            (plan.style == Style::Cancel, &[77]),
+            (plan.style == Style::Force && self.met(call, is_unstoppable), &[75]),
             (unhealed, &[69, 75, 76, INNER_FAILURE]),
             (call.harm() == Some(Harm::Freeze), &[69, 75, 76, INNER_FAILURE]),
         ];

@@ -1,74 +1,100 @@
-//! What goes wrong. A call gets one fault at most, as the contract covers any one process.
+//! What goes wrong with a call, or with the local store. A call gets one fault at most.
 
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::time::Duration;
 use std::{fs, thread};
 
 use fastrand::Rng;
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::Signal;
 
 use super::plan::weighted;
-use crate::harness::LEASE;
-
-/// Set in the environment of the call that a fault is meant for, to a value that no other has.
-pub const MARK: &str = "SOAK_VICTIM";
+use super::victims::{Target, Victims};
+use crate::harness::{LEASE, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Harm {
     Kill,
+    /// Kill every `mutex` process of the call, and leave its work running.
+    Orphan,
     Signal,
     Suspend,
-    /// Suspend for longer than a lease.
+    /// Ctrl-Z, for long enough that a waiter is passed.
+    Sleep,
+    /// Stop the whole call for longer than a lease, as if its host froze.
     Freeze,
     Damage,
 }
 
 /// What `job.sh` prints once it has the lock.
 pub const WORKING: &str = "working\n";
+const QUEUED: &str = " queued";
+
+/// Longer than a lease, and than a waiter may leave its turn unused.
+const LONG_STOP: Duration = LEASE.saturating_add(Duration::from_secs(2));
+
+#[derive(Clone, Copy, PartialEq)]
+enum Moment {
+    /// Soon after this output. The call runs on meanwhile, so the fault may hit it at any step.
+    Racing(&'static str),
+    /// After this output, while the job is kept from finishing.
+    Standing(&'static str),
+}
+
+/// Whom any signal may go to, and when.
+const AIMS: &[(usize, (Moment, Target))] = &[
+    (2, (Moment::Racing(""), Target::First)),
+    (1, (Moment::Racing(WORKING), Target::First)),
+    (2, (Moment::Racing(""), Target::Group)),
+    (2, (Moment::Standing(WORKING), Target::Group)),
+    (2, (Moment::Standing(QUEUED), Target::One("mutex"))),
+    (1, (Moment::Standing(QUEUED), Target::One("lock-"))),
+    (2, (Moment::Standing(WORKING), Target::One("mutex"))),
+    (3, (Moment::Standing(WORKING), Target::One("lock-"))),
+    (2, (Moment::Standing(WORKING), Target::One("sh"))),
+    (2, (Moment::Standing(WORKING), Target::First)),
+    (1, (Moment::Standing(WORKING), Target::FrontAndShell)),
+];
 
 pub struct Fault {
     pub harm: Harm,
-    /// The fault follows the first output with this in it.
-    cue: &'static str,
+    moment: Moment,
+    target: Target,
     delay: Duration,
-    /// The program to look for among the call's processes, while the job is kept from
-    /// finishing. Without one the fault races the first process, and may hit it at any step.
-    target: Option<&'static str>,
 }
 
 impl Fault {
-    pub fn draw(rng: &mut Rng, local: bool) -> Self {
-        let rare = if local { (12, Harm::Damage) } else { (2, Harm::Freeze) };
-        let harm = weighted(rng, &[(60, Harm::Kill), (70, Harm::Signal), (70, Harm::Suspend), rare]);
-        let moments = [
-            (2, ("", None)),
-            (1, (WORKING, None)),
-            (3, (" queued", Some("mutex"))),
-            (4, (WORKING, Some("mutex"))),
-            (2, (WORKING, Some("sh"))),
-        ];
-        let (cue, target) = weighted(rng, &moments);
-        Self { harm, cue, delay: Duration::from_micros(rng.u64(..10_000)), target }
+    pub fn draw(rng: &mut Rng, store: &Store) -> Self {
+        // On a server, the death of all its `mutex` processes keeps a lock out of use for a lease.
+        let (fatal, rare) = if store.is_local() { (12, (12, Harm::Damage)) } else { (3, (2, Harm::Freeze)) };
+        let harms =
+            [(60, Harm::Kill), (fatal, Harm::Orphan), (70, Harm::Signal), (50, Harm::Suspend), (2, Harm::Sleep)];
+        let harm = weighted(rng, &[&harms[..], &[rare]].concat());
+        let standing = Moment::Standing(if rng.bool() { QUEUED } else { WORKING });
+        let (moment, target) = match harm {
+            Harm::Kill if rng.usize(..60) < fatal => (Moment::Standing(WORKING), Target::All),
+            Harm::Signal if rng.usize(..10) == 0 => (standing, Target::All),
+            Harm::Orphan => (standing, Target::Mutex),
+            Harm::Sleep => (standing, Target::Group),
+            Harm::Freeze => (standing, Target::All),
+            _ => weighted(rng, AIMS),
+        };
+        Self { harm, moment, target, delay: Duration::from_micros(rng.u64(..10_000)) }
     }
 
     pub fn is_due(&self, output: &str) -> bool {
-        output.contains(self.cue) || output.contains(WORKING)
+        let (Moment::Racing(cue) | Moment::Standing(cue)) = self.moment;
+        output.contains(cue) || output.contains(WORKING)
     }
 
     pub fn holds_up_the_job(&self) -> bool {
-        self.target.is_some()
+        matches!(self.moment, Moment::Standing(_))
     }
 
     /// How long the job must work on after the fault, for a second holder to be noticed.
-    pub fn pause(&self) -> Duration {
-        match self.harm {
-            Harm::Freeze => LEASE + Duration::from_secs(1),
-            _ if self.holds_up_the_job() => Duration::from_millis(30),
-            _ => Duration::ZERO,
-        }
+    pub fn work(&self) -> Duration {
+        Duration::from_millis(if self.holds_up_the_job() { 80 } else { 0 })
     }
 
     /// Says what it did, or nothing if it came too late. Closes the call's stdin, which the
@@ -76,62 +102,45 @@ impl Fault {
     pub fn inflict(&self, rng: &mut Rng, call: &mut Child, mark: &str, store: &str) -> Option<String> {
         let stdin = call.stdin.take();
         thread::sleep(self.delay);
+        let stop = if self.target == Target::Group { Signal::TSTP } else { Signal::STOP };
         let (signal, suspension) = match self.harm {
             Harm::Damage => return damage(rng, Path::new(store)),
-            Harm::Kill => (Signal::KILL, None),
+            Harm::Kill | Harm::Orphan => (Signal::KILL, None),
             Harm::Signal => (rng.choice([Signal::TERM, Signal::INT, Signal::HUP, Signal::USR1])?, None),
-            Harm::Suspend => (Signal::STOP, Some(Duration::from_millis(rng.u64(..150)))),
-            Harm::Freeze => (Signal::STOP, Some(LEASE + Duration::from_secs(2))),
+            Harm::Suspend => (stop, Some(Duration::from_millis(rng.u64(..150)))),
+            Harm::Sleep | Harm::Freeze => (stop, Some(LONG_STOP)),
         };
-        let first = call.id().cast_signed();
-        let victim = match self.target {
-            Some(program) => {
-                let candidates = pids_from(first).filter_map(|pid| Victim::open(pid, program, mark));
-                rng.choice(candidates.collect::<Vec<_>>())?
-            }
-            None => Victim::open(first, "", mark)?,
-        };
-        pidfd_send_signal(&victim.handle, signal).ok()?;
+        let victims = Victims::find(rng, self.target, call, mark)?;
+        if signal == Signal::KILL {
+            // None may react to the end of another.
+            victims.signal(Signal::STOP);
+        }
+        victims.signal(signal);
         drop(stdin);
         if let Some(suspension) = suspension {
             thread::sleep(suspension);
-            let _ = pidfd_send_signal(&victim.handle, Signal::CONT);
+            victims.signal(Signal::CONT);
         }
-        Some(format!("{signal:?} to {}", victim.description))
-    }
-}
-
-/// Passes over older processes, for speed. When pids wrap around, a fault just misses.
-fn pids_from(first: i32) -> impl Iterator<Item = i32> {
-    let entries = fs::read_dir("/proc").unwrap().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(move |&pid| pid >= first)
-}
-
-struct Victim {
-    handle: OwnedFd,
-    description: String,
-}
-
-impl Victim {
-    /// The process, if it has the mark and its name starts with `program`.
-    fn open(pid: i32, program: &str, mark: &str) -> Option<Self> {
-        // Opened before the mark is read, so that a reused pid is never signalled.
-        let handle = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
-        let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).ok();
-        let name = read("comm").filter(|name| name.starts_with(program))?;
-        read("environ").filter(|variables| variables.contains(&format!("{MARK}={mark}\0")))?;
-        Some(Self { handle, description: format!("{} {pid}", name.trim()) })
+        Some(format!("{signal:?} to {victims}"))
     }
 }
 
 fn damage(rng: &mut Rng, store: &Path) -> Option<String> {
     let entries = fs::read_dir(store).ok()?.flatten();
-    let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
-    let how = weighted(rng, &[(4, "deleted"), (2, "cut"), (3, "overwrote"), (1, "emptied")]);
-    if how == "emptied" {
-        let deleted = files.iter().filter(|file| fs::remove_file(file).is_ok());
-        return Some(format!("deleted all {} files", deleted.count()));
+    let files: Vec<_> = entries.map(|entry| entry.path()).collect();
+    let how =
+        weighted(rng, &[(4, "deleted"), (2, "cut"), (3, "overwrote"), (1, "emptied"), (2, "removed"), (1, "moved")]);
+    match how {
+        "emptied" => files.iter().for_each(|file| _ = fs::remove_file(file)),
+        // It fails if a caller adds a file meanwhile, and has done its damage all the same.
+        "removed" => _ = fs::remove_dir_all(store),
+        "moved" => fs::rename(store, store.with_extension(rng.u64(..).to_string())).ok()?,
+        _ => return damage_one(rng, files, how),
     }
+    Some(format!("{how} the store"))
+}
+
+fn damage_one(rng: &mut Rng, mut files: Vec<PathBuf>, how: &str) -> Option<String> {
     files.retain(|file| how == "deleted" || file.is_file());
     let path = rng.choice(files)?;
     if how == "deleted" {

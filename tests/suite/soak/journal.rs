@@ -7,17 +7,21 @@ use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
 
 use super::excuse::Excuses;
 use super::fault::Harm;
 use super::plan::Plan;
+use super::servers::Trouble;
 use crate::harness::Store;
 
 /// `job.sh` has this name too.
 const FILE: &str = "journal";
+
+/// Stands in place of a call's id before the faults of the server.
+pub const SERVER: &str = "server";
 
 pub struct Journal(File);
 
@@ -27,10 +31,25 @@ impl Journal {
         Self(file.unwrap())
     }
 
-    pub fn record(&self, id: usize, event: &str) {
+    /// `id` is a call's, or [`SERVER`].
+    pub fn record(&self, id: impl fmt::Display, event: &str) {
         // One write, so that no other line lands inside it.
         (&self.0).write_all(format!("{id} {event}\n").as_bytes()).unwrap();
     }
+}
+
+/// All that happened in a run.
+pub struct Events {
+    pub calls: Vec<Call>,
+    pub outages: Vec<Outage>,
+    pub is_local: bool,
+}
+
+/// A fault of the server, until it grants again.
+#[derive(Debug)]
+pub struct Outage {
+    pub trouble: Trouble,
+    pub lines: Range<usize>,
 }
 
 /// A call that is over.
@@ -42,6 +61,7 @@ pub struct Call {
     /// None if the call hung.
     pub status: Option<ExitStatus>,
     pub output: String,
+    pub began: SystemTime,
     pub elapsed: Duration,
     pub lines: Lines,
 }
@@ -57,6 +77,8 @@ pub struct Lines {
     pub queued: Option<usize>,
     pub fault: Range<usize>,
     pub work: Option<Work>,
+    /// From after `mutex pause` to before `mutex resume`.
+    pub paused: Range<usize>,
 }
 
 /// The job's own records.
@@ -71,6 +93,10 @@ pub struct Work {
 pub struct Grant {
     pub revision: u64,
     pub slot: usize,
+    names: Vec<String>,
+    /// Only `lock` tells this.
+    #[serde(default)]
+    pub waited_seconds: f64,
 }
 
 impl Work {
@@ -84,6 +110,16 @@ impl Call {
     pub fn harm(&self) -> Option<Harm> {
         self.fault.as_ref().map(|(harm, _)| *harm)
     }
+
+    /// The names that its job ran under.
+    pub fn held_names(&self) -> impl Iterator<Item = &str> {
+        // A path is told in its canonical form.
+        let is_told = |name: &str| {
+            let mut told = self.lines.work.iter().flat_map(|work| &work.grant.names);
+            told.any(|told| name.strip_prefix('.').map_or(told == name, |file| told.ends_with(file)))
+        };
+        self.plan.names.iter().map(String::as_str).filter(move |name| self.plan.any.is_none() || is_told(name))
+    }
 }
 
 impl fmt::Display for Call {
@@ -94,11 +130,16 @@ impl fmt::Display for Call {
     }
 }
 
-/// Sorts the calls by id, and fills in their [`Lines`].
-pub fn read(store: &Store, calls: &mut [Call]) {
+/// Finds where in the journal each of these calls and troubles is.
+pub fn read(store: &Store, mut calls: Vec<Call>, troubles: Vec<Trouble>) -> Events {
     calls.sort_by_key(|call| call.id);
+    let mut server_lines = Vec::new();
     for (at, line) in store.read(FILE).lines().enumerate() {
         let (id, event) = line.split_once(' ').unwrap();
+        if id == SERVER {
+            server_lines.push(at);
+            continue;
+        }
         let lines = &mut calls[id.parse::<usize>().unwrap()].lines;
         match event {
             "call" => lines.call.start = at,
@@ -107,6 +148,8 @@ pub fn read(store: &Store, calls: &mut [Call]) {
             "queued" => lines.queued = lines.queued.or(Some(at)),
             "fault" => lines.fault.start = at,
             "fault-over" => lines.fault.end = at,
+            "paused" => lines.paused.start = at,
+            "resuming" => lines.paused.end = at,
             // A trap can record the end of a job that had yet to record its start.
             "end" => lines.work.iter_mut().for_each(|work| work.end = Some(at)),
             _ => {
@@ -116,13 +159,17 @@ pub fn read(store: &Store, calls: &mut [Call]) {
             }
         }
     }
+    let outage = |(trouble, lines): (Trouble, &[usize])| Outage { trouble, lines: lines[0]..lines[1] };
+    let outages = troubles.into_iter().zip(server_lines.chunks(2)).map(outage).collect();
+    Events { calls, outages, is_local: store.is_local() }
 }
 
-pub fn summary(calls: &[Call]) -> String {
-    let excuses = Excuses::new(calls);
-    let kind = |call| if excuses.may_overrun(call) { "may overrun" } else { "checked" };
-    let holds = tally(calls.iter().filter(|call| call.lines.work.is_some()).map(|call| kind(call).into()));
-    let faults = tally(calls.iter().filter_map(Call::harm).map(|harm| format!("{harm:?}")));
+pub fn summary(events: &Events) -> String {
+    let (calls, excuses) = (&events.calls, Excuses::new(events));
+    let kind = |call| excuses.for_overrun(call).map_or("checked".into(), |limit| format!("{limit:?}"));
+    let holds = tally(calls.iter().filter(|call| call.lines.work.is_some()).map(kind));
+    let harms = calls.iter().filter_map(Call::harm).map(|harm| format!("{harm:?}"));
+    let faults = tally(harms.chain(events.outages.iter().map(|outage| format!("{:?}", outage.trouble))));
     let ends = tally(calls.iter().map(|call| match call.status {
         Some(status) => status.code().map_or("signal".into(), |code| code.to_string()),
         None => "hung".into(),

@@ -11,13 +11,9 @@ use crate::harness::Store;
 /// only a part of the run.
 pub const GROUPS: usize = 8;
 
-pub fn is_local(store: &Store) -> bool {
-    store.address.starts_with('/')
-}
-
 /// The names of one group. Each of the first two is a prefix of the next.
 pub fn names(store: &Store, group: usize) -> Vec<String> {
-    let third = if is_local(store) { "./" } else { "" };
+    let third = if store.is_local() { "./" } else { "" };
     let name = format!("group-{group}");
     vec![name.clone(), format!("{name}/db"), format!("{third}{name}.lock")]
 }
@@ -42,7 +38,13 @@ pub enum Style {
     RunDeaf,
     /// Leaves the work to a child.
     RunForking,
+    /// The same, with the child in a process group of its own.
+    RunUnderTimeout,
+    /// Fails at once, and leaves its child running.
+    RunFailing,
     RunRenewing,
+    RunReentrant,
+    /// Takes its lowest name, and the others from inside that hold.
     RunNested,
     RunUnlocking,
     RunInBackground,
@@ -50,41 +52,63 @@ pub enum Style {
     LockRenewing,
     /// Exits without `unlock`.
     LockAndLeave,
+    /// The same, after a command in the foreground has done the work.
+    LockForking,
     Detached,
+    /// A detached hold, with the work under `run --token`.
+    Step,
     Status,
+    History,
     Force,
-    /// `unlock --token` of a waiter, which may have become a holder by then.
-    Withdraw,
+    /// Of one waiter, which may have become a holder by then.
+    Cancel,
+    /// Pauses, and resumes a little later.
+    Pause,
 }
 
 const STYLES: &[(usize, Style)] = &[
-    (60, Style::Run),
-    (15, Style::RunTidy),
-    (15, Style::RunDeaf),
-    (15, Style::RunForking),
+    (50, Style::Run),
+    (12, Style::RunTidy),
+    (12, Style::RunDeaf),
+    (12, Style::RunForking),
+    (8, Style::RunUnderTimeout),
+    (8, Style::RunFailing),
     (6, Style::RunRenewing),
-    (6, Style::RunNested),
-    (10, Style::RunUnlocking),
-    (10, Style::RunInBackground),
-    (20, Style::Lock),
+    (6, Style::RunReentrant),
+    (8, Style::RunNested),
+    (8, Style::RunUnlocking),
+    (8, Style::RunInBackground),
+    (15, Style::Lock),
     (6, Style::LockRenewing),
-    (15, Style::LockAndLeave),
-    (10, Style::Detached),
-    (8, Style::Status),
+    (10, Style::LockAndLeave),
+    (12, Style::LockForking),
+    (8, Style::Detached),
+    (8, Style::Step),
+    (6, Style::Status),
+    (2, Style::History),
     (3, Style::Force),
-    (1, Style::Withdraw),
+    (2, Style::Cancel),
+    (3, Style::Pause),
 ];
 
 impl Style {
     pub fn holds(self) -> bool {
-        !matches!(self, Self::Status | Self::Force | Self::Withdraw)
+        !matches!(self, Self::Status | Self::History | Self::Force | Self::Cancel | Self::Pause)
     }
 
     pub fn uses_lock(self) -> bool {
-        use Style::*;
-        matches!(self, Lock | LockRenewing | LockAndLeave | Detached)
+        matches!(self, Self::Lock | Self::LockRenewing | Self::LockAndLeave | Self::LockForking) || self.detaches()
+    }
+
+    pub fn detaches(self) -> bool {
+        matches!(self, Self::Detached | Self::Step)
     }
 }
+
+/// The length of a period of `--once-per`, in seconds.
+pub const PERIOD: u64 = 5;
+/// Ends a pause whose `resume` went astray.
+pub const PAUSE_TTL: Duration = Duration::from_secs(5);
 
 /// The limit of a shared holder.
 pub const UNLIMITED: usize = usize::MAX;
@@ -101,36 +125,47 @@ pub struct Plan {
     pub min_hold: bool,
     /// Whether the call reads the revision first, and passes it to `--if-revision`.
     pub optimistic: bool,
+    pub priority: i32,
+    pub any: Option<usize>,
+    pub replace: Option<&'static str>,
+    pub once_per: bool,
     /// How long the job works.
-    pub pause: Duration,
+    pub work: Duration,
 }
 
 impl Plan {
     pub fn draw(rng: &mut Rng, mut names: Vec<String>) -> Self {
         let style = weighted(rng, STYLES);
         rng.shuffle(&mut names);
-        names.truncate(weighted(rng, &[(7, 1), (2, 2), (1, 3)]));
+        let count = weighted(rng, &[(7, 1), (2, 2), (1, 3)]);
+        names.truncate(if style == Style::RunNested { count.max(2) } else { count });
+        if style == Style::RunNested {
+            names.sort_by(|one, other| other.cmp(one));
+        }
         let has_path = names.iter().any(|name| name.starts_with("./"));
-        let style = match style {
-            Style::Detached if has_path => Style::Lock,
-            other => other,
-        };
+        let style = if style.detaches() && has_path { Style::Lock } else { style };
+        let is_plain = style.holds() && style != Style::RunNested;
 
         let expires = rng.usize(..25) == 0;
-        let ttl = match style {
-            // Also how long the lock is out of use if the script is killed.
-            Style::Detached => Some(1000),
-            _ => expires.then(|| rng.u64(10..40)),
-        };
+        // For a detached hold, this is also how long the lock is out of use if the script is killed.
+        let ttl = expires.then(|| rng.u64(10..40)).or(style.detaches().then_some(1000));
+        let limit = weighted(rng, &[(6, 1), (1, 2), (1, 3), (2, UNLIMITED)]);
+        let any = (is_plain && names.len() > 1 && rng.usize(..3) == 0).then(|| rng.usize(1..names.len()));
+        let is_alone = is_plain && limit == 1 && any.is_none();
+        let replace = if style.uses_lock() || rng.bool() { "waiters" } else { "all" };
         let impatience = ["--wait 0", "--wait 0.02", "--wait forever --max-queue 1"];
         Self {
             style,
-            limit: weighted(rng, &[(6, 1), (1, 2), (1, 3), (2, UNLIMITED)]),
+            limit,
             impatience: rng.choice(impatience).filter(|_| rng.usize(..10) == 0),
             ttl: ttl.map(Duration::from_millis),
             min_hold: !has_path && rng.usize(..25) == 0,
-            optimistic: style.holds() && names.len() == 1 && rng.usize(..12) == 0,
-            pause: Duration::from_millis(if expires { 60 } else { rng.u64(1..10) }),
+            optimistic: is_plain && names.len() == 1 && rng.usize(..12) == 0,
+            priority: weighted(rng, &[(18, 0), (1, 1), (1, -1)]),
+            any,
+            replace: (is_alone && rng.usize(..6) == 0).then_some(replace),
+            once_per: is_alone && style == Style::Run && rng.usize(..4) == 0,
+            work: Duration::from_millis(if expires || style == Style::Pause { 60 } else { rng.u64(1..10) }),
             names,
         }
     }
@@ -139,29 +174,40 @@ impl Plan {
         self.names.iter().any(|name| other.names.contains(name))
     }
 
+    /// `job.sh` with these arguments.
+    pub fn script(&self, arguments: &str) -> Vec<String> {
+        [vec!["sh".into(), format!("{SOURCES}/job.sh"), format!("{:?}", self.style)], words(arguments)].concat()
+    }
+
     /// The program and arguments of a call that holds a lock.
     pub fn command_line(&self, if_revision: Option<&str>) -> Vec<String> {
-        let job = ["sh".into(), format!("{SOURCES}/job.sh"), format!("{:?}", self.style)];
+        let mode = match self.limit {
+            1 => String::new(),
+            UNLIMITED => "--shared".into(),
+            slots => format!("--slots {slots}"),
+        };
+        let mut names = self.names.clone();
+        let outer = names.pop_if(|_| self.style == Style::RunNested);
         let options = [
-            Some(self.names.join(" ")),
-            Some(format!("-v {}", self.impatience.unwrap_or("--wait forever"))),
-            match self.limit {
-                1 => None,
-                UNLIMITED => Some("--shared".into()),
-                slots => Some(format!("--slots {slots}")),
-            },
+            Some(names.join(" ")),
+            Some(format!("-v {mode} {}", self.impatience.unwrap_or("--wait forever"))),
             self.ttl.map(|ttl| format!("--ttl {}", ttl.as_secs_f64())),
             self.min_hold.then(|| "--min-hold 0.01".into()),
             if_revision.map(|revision| format!("--if-revision {revision}")),
-            (self.style == Style::Detached).then(|| "--detach".into()),
+            (self.priority != 0).then(|| format!("--priority {}", self.priority)),
+            self.any.map(|any| format!("--any {any}")),
+            self.replace.map(|whom| format!("--replace {whom}")),
+            self.once_per.then(|| format!("--once-per {PERIOD}")),
+            self.style.detaches().then(|| "--detach".into()),
             (self.style == Style::RunInBackground).then(|| "--background".into()),
         ];
         let options = options.into_iter().flatten().collect::<Vec<_>>().join(" ");
         if self.style.uses_lock() {
-            [&job[..], &words(&options)].concat()
-        } else {
-            [&words(&format!("mutex run {options} --grace 0.03 --")), &job[..]].concat()
+            return self.script(&options);
         }
+        let outer = outer.map(|name| format!("mutex run {name} {mode} --wait forever --grace 1 --"));
+        let run = format!("{} mutex run {options} --grace 0.03 --", outer.unwrap_or_default());
+        [words(&run), self.script("")].concat()
     }
 }
 

@@ -3,20 +3,25 @@
 use std::io::{BufRead, BufReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
 
-use super::fault::{Fault, MARK, WORKING};
-use super::journal::{self, Call, Journal, Lines};
-use super::plan::{self, GROUPS, Plan, Style, words};
+use super::fault::{Fault, WORKING};
+use super::journal::{self, Call, Events, Journal, Lines, SERVER};
+use super::plan::{self, GROUPS, PAUSE_TTL, Plan, Style, words};
+use super::servers::{Servers, Trouble};
+use super::victims::MARK;
 use crate::harness::{DEADLINE, Launch, Store};
 
 const WORKERS_PER_GROUP: usize = 4;
+/// For each fault of the server, since nothing is granted during most of them.
+const HOLDS_PER_OUTAGE: usize = 1500;
 
 /// A run goes on until it has reached both counts.
 pub struct Size {
@@ -50,18 +55,40 @@ impl<'a> Soak<'a> {
         }
     }
 
-    pub fn run(&self, seed: usize) -> Vec<Call> {
+    /// `servers`, if given, are those of the store, and get faults too.
+    pub fn run(&self, seed: usize, servers: Option<&mut dyn Servers>) -> Events {
         let mut rng = Rng::with_seed(seed as u64);
-        let mut calls: Vec<Call> = thread::scope(|scope| {
+        thread::scope(|scope| {
             let start = |worker| {
                 let rng = rng.fork();
                 scope.spawn(move || self.work(rng, worker % GROUPS))
             };
             let workers: Vec<_> = (0..GROUPS * WORKERS_PER_GROUP).map(start).collect();
-            workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
-        });
-        journal::read(self.store, &mut calls);
-        calls
+            let troubles = servers.map_or(Vec::new(), |servers| self.trouble(&mut rng, servers));
+            let calls = workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect();
+            journal::read(self.store, calls, troubles)
+        })
+    }
+
+    /// Goes through the servers' troubles again and again, from a random one.
+    fn trouble(&self, rng: &mut Rng, servers: &mut dyn Servers) -> Vec<Trouble> {
+        let mut inflicted = Vec::new();
+        let mut due = 50;
+        for &trouble in servers.troubles().iter().cycle().skip(rng.usize(..100)) {
+            while self.holds.load(Relaxed) < due && !self.is_over() {
+                thread::sleep(Duration::from_millis(20));
+            }
+            if self.is_over() {
+                break;
+            }
+            self.journal.record(SERVER, &format!("{trouble:?}"));
+            servers.suffer(rng, trouble);
+            self.store.assert_free("probe --wait forever");
+            self.journal.record(SERVER, "healed");
+            inflicted.push(trouble);
+            due = self.holds.load(Relaxed) + HOLDS_PER_OUTAGE.min(self.size.holds / 10);
+        }
+        inflicted
     }
 
     fn is_over(&self) -> bool {
@@ -77,9 +104,9 @@ impl<'a> Soak<'a> {
             let mut plan = Plan::draw(&mut rng, plan::names(self.store, group));
             // More than the size asks for, since some faults come too late.
             let unlucky = 5 * rng.usize(..self.size.holds) < 6 * self.size.faults;
-            let fault = (unlucky && plan.style.holds()).then(|| Fault::draw(&mut rng, plan::is_local(self.store)));
+            let fault = (unlucky && plan.style.holds()).then(|| Fault::draw(&mut rng, self.store));
             if let Some(fault) = &fault {
-                plan.pause = plan.pause.max(fault.pause());
+                plan.work = plan.work.max(fault.work());
             }
             calls.push(self.call(&mut rng.fork(), plan, fault));
         }
@@ -93,6 +120,7 @@ impl<'a> Soak<'a> {
             fault: None,
             status: None,
             output: String::new(),
+            began: SystemTime::now(),
             elapsed: Duration::ZERO,
             lines: Lines::default(),
         };
@@ -118,10 +146,12 @@ impl<'a> Soak<'a> {
         match plan.style {
             Style::Status => words(&status),
             Style::Force => words(&format!("mutex unlock --force {names}")),
-            Style::Withdraw => {
+            Style::History => words(&format!("mutex history --json {names}")),
+            Style::Pause => plan.script(&format!("--ttl {} {names}", PAUSE_TTL.as_secs())),
+            Style::Cancel => {
                 let locks = ask(&status).map(|answer| answer.json()).unwrap_or_default();
                 match locks["locks"][0]["waiters"][0]["token"].as_str() {
-                    Some(token) => words(&format!("mutex unlock --token {token}")),
+                    Some(token) => words(&format!("mutex cancel {} --token {token}", plan.names[0])),
                     None => words(&status),
                 }
             }
@@ -140,7 +170,7 @@ impl<'a> Soak<'a> {
         let mut command = self.store.command(&line[0]);
         command.args(&line[1..]).envs(self.variables.clone());
         command.env("CALL", call.id.to_string());
-        command.env("PAUSE", call.plan.pause.as_secs_f64().to_string());
+        command.env("WORK", call.plan.work.as_secs_f64().to_string());
         command
     }
 
@@ -151,7 +181,7 @@ impl<'a> Soak<'a> {
         let (ours, theirs) = UnixStream::pair().unwrap();
         ours.set_read_timeout(Some(DEADLINE)).unwrap();
         let theirs = OwnedFd::from(theirs);
-        let mut child = (self.command(call, line).env(MARK, &mark))
+        let mut child = (self.command(call, line).env(MARK, &mark).process_group(0))
             .stdin(if fault.as_ref().is_some_and(Fault::holds_up_the_job) { Stdio::piped() } else { Stdio::null() })
             .stdout(theirs.try_clone().unwrap())
             .stderr(theirs)
