@@ -1,53 +1,36 @@
 //! gRPC calls to one etcd endpoint, over HTTP/2.
 
-use std::fmt;
-use std::sync::Arc;
+use std::fmt::Display;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow, ensure};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use h2::client::SendRequest;
 use h2::{RecvStream, SendStream};
 use http::{HeaderMap, Request};
 use percent_encoding::percent_decode;
 use prost::Message;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
 
-use crate::store::address::Url;
-use crate::store::remote::{LOGIN_FIX, broken, cryptography, outage};
+use crate::store::server::driver::{LOGIN_FIX, outage, unreachable};
+use crate::store::server::tls;
+use crate::store::url::Endpoint;
 
 /// Wide enough that a long queue arrives without a pause.
 const WINDOW_BYTES: u32 = 1 << 24;
 /// Each message has a flag and its length in front.
 const PREFIX_BYTES: usize = 5;
 
-/// etcd said no, and will again.
-#[derive(Debug)]
-pub struct Refusal(String);
+pub const OVER_QUOTA: &str = "database space exceeded";
 
-impl Refusal {
-    /// etcd tells its errors apart by their text.
-    pub fn says(error: &anyhow::Error, text: &str) -> bool {
-        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.0.contains(text))
-    }
+/// etcd tells its errors apart by their text.
+pub fn says(error: &anyhow::Error, text: &str) -> bool {
+    error.to_string().contains(text)
 }
 
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match ["authentication failed", "user name is empty", "permission denied"]
-            .iter()
-            .any(|text| self.0.contains(text))
-        {
-            true => write!(f, "{}; {LOGIN_FIX}, and that the user may write under the prefix", self.0),
-            false => f.write_str(&self.0),
-        }
-    }
-}
-
-impl std::error::Error for Refusal {}
-
+#[derive(Clone)]
 pub struct Channel {
     requests: SendRequest<Bytes>,
     origin: String,
@@ -55,26 +38,27 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub async fn open(url: &Url, host: &str, port: u16) -> Result<Self> {
-        let tls = url.tls.then(|| tls(url)).transpose()?;
-        let stream = TcpStream::connect((host, port)).await.map_err(broken)?;
+    pub async fn open(Endpoint { host, port }: &Endpoint, connector: Option<&TlsConnector>) -> Result<Self> {
+        let stream = TcpStream::connect((host.as_str(), *port)).await.map_err(unreachable)?;
         stream.set_nodelay(true)?;
-        let requests = match tls {
-            Some(tls) => {
-                handshake(tls.connect(ServerName::try_from(host.to_owned())?, stream).await.map_err(broken)?).await?
+        let (scheme, requests) = match connector {
+            Some(connector) => {
+                let stream = connector.connect(ServerName::try_from(host.clone())?, stream).await;
+                let stream = stream.map_err(|error| tls::explain(&error, host).unwrap_or_else(|| unreachable(error)))?;
+                ("https", handshake(stream).await?)
             }
-            None => handshake(stream).await?,
+            None => ("http", handshake(stream).await?),
         };
-        let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
-        Ok(Self {
-            requests,
-            origin: format!("{}://{host}:{port}", if url.tls { "https" } else { "http" }),
-            login: None,
-        })
+        let host = if host.contains(':') { format!("[{host}]") } else { host.clone() };
+        Ok(Self { requests, origin: format!("{scheme}://{host}:{port}"), login: None })
     }
 
-    /// Sends the messages. With `stay_open`, the call lasts as long as its `Replies`.
-    pub async fn start(&self, method: &str, messages: &[impl Message], stay_open: bool) -> Result<Replies> {
+    /// Sends the messages, and leaves the call open for as long as its `Replies` last.
+    pub async fn stream(&self, method: &str, messages: &[impl Message]) -> Result<Replies> {
+        self.start(method, messages, Sending::StaysOpen).await
+    }
+
+    async fn start(&self, method: &str, messages: &[impl Message], then: Sending) -> Result<Replies> {
         let mut request = Request::post(format!("{}/etcdserverpb.{method}", self.origin))
             .header("content-type", "application/grpc")
             .header("te", "trailers")
@@ -91,29 +75,45 @@ impl Channel {
         }
         let mut requests = self.requests.clone().ready().await.map_err(broken)?;
         let (response, mut sending) = requests.send_request(request.body(())?, false).map_err(broken)?;
-        sending.send_data(body.freeze(), !stay_open).map_err(broken)?;
+        sending.send_data(body.freeze(), then == Sending::Ends).map_err(broken)?;
         let (head, body) = response.await.map_err(broken)?.into_parts();
-        anyhow::ensure!(head.status.is_success(), broken(format!("it answered with HTTP status {}", head.status)));
+        ensure!(head.status.is_success(), broken(format!("it answered with HTTP status {}", head.status)));
         check_status(&head.headers)?;
-        Ok(Replies { body, buffer: BytesMut::new(), _sending: sending })
+        Ok(Replies { body, buffer: BytesMut::new(), sending })
     }
 
     pub async fn call<R: Message + Default>(&self, method: &str, request: impl Message) -> Result<R> {
-        let mut replies = self.start(method, &[request], false).await?;
+        let mut replies = self.start(method, &[request], Sending::Ends).await?;
         let reply = replies.next().await?;
-        // Dropping a call before its end would reset it, and servers limit resets.
-        while let Some(Ok(_)) = replies.body.data().await {}
+        replies.drain().await;
         Ok(reply)
     }
+}
+
+#[derive(PartialEq)]
+enum Sending {
+    Ends,
+    StaysOpen,
 }
 
 pub struct Replies {
     body: RecvStream,
     buffer: BytesMut,
-    _sending: SendStream<Bytes>,
+    sending: SendStream<Bytes>,
 }
 
 impl Replies {
+    /// Ends a call that was left open, without waiting for the server to do the same.
+    pub fn close(mut self) {
+        let _ = self.sending.send_data(Bytes::new(), true);
+        tokio::spawn(self.drain());
+    }
+
+    /// Dropping a call before its end would reset it, and servers limit resets.
+    async fn drain(mut self) {
+        while let Some(Ok(_)) = self.body.data().await {}
+    }
+
     pub async fn next<R: Message + Default>(&mut self) -> Result<R> {
         loop {
             let length = self.buffer.get(1..PREFIX_BYTES).map(|mut length| length.get_u32() as usize);
@@ -134,13 +134,26 @@ fn check_status(headers: &HeaderMap) -> Result<()> {
     let header =
         |name| headers.get(name).map(|value| percent_decode(value.as_bytes()).decode_utf8_lossy().into_owned());
     let message = header("grpc-message").unwrap_or_default();
-    match header("grpc-status").as_deref() {
-        None | Some("0") => Ok(()),
+    let says_any = |texts: &[&str]| texts.iter().any(|text| message.contains(text));
+    Err(match header("grpc-status").as_deref() {
+        None | Some("0") => return Ok(()),
+        _ if says_any(&[OVER_QUOTA]) => {
+            outage(format!("{message}; compact and defragment it, and then run `etcdctl alarm disarm`"))
+        }
+        _ if says_any(&["authentication failed", "user name is empty", "permission denied"]) => {
+            anyhow!("{message}; {LOGIN_FIX}, and that the user may write under the prefix")
+        }
+        _ if says_any(&["too many operations"]) => anyhow!("{message}; mutex needs etcd's default --max-txn-ops of 128"),
+        _ if says_any(&["too many requests", "auth store is old", "has been compacted"]) => outage(message),
         // Cancelled, unknown, timed out, internal, unavailable, and a login that has expired.
-        Some("1" | "2" | "4" | "13" | "14" | "16") => Err(outage(message)),
-        _ if message.contains("too many requests") || message.contains("auth store is old") => Err(outage(message)),
-        _ => Err(Refusal(message).into()),
-    }
+        Some("1" | "2" | "4" | "13" | "14" | "16") => outage(message),
+        Some(_) => anyhow!(message),
+    })
+}
+
+/// In TLS 1.3 a server refuses the client's certificate only after the handshake.
+fn broken(error: impl Display) -> anyhow::Error {
+    tls::explain(&error, "HOST").unwrap_or_else(|| unreachable(error))
 }
 
 async fn handshake(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<SendRequest<Bytes>> {
@@ -149,26 +162,4 @@ async fn handshake(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static)
     let (requests, connection) = builder.handshake(stream).await.map_err(broken)?;
     tokio::spawn(connection);
     Ok(requests)
-}
-
-fn tls(url: &Url) -> Result<tokio_rustls::TlsConnector> {
-    let found = url.secrets.clone();
-    let chain = |pem: &[u8]| {
-        CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().context("a certificate file is malformed")
-    };
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(
-        found.roots.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), |pem| chain(&pem))?,
-    );
-    let builder = rustls::ClientConfig::builder_with_provider(cryptography().into());
-    let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
-    let mut config = match found.client {
-        Some((cert, key)) => builder.with_client_auth_cert(
-            chain(&cert)?,
-            PrivateKeyDer::from_pem_slice(&key).context("the key file has no key")?,
-        )?,
-        None => builder.with_no_client_auth(),
-    };
-    config.alpn_protocols = vec![b"h2".into()];
-    Ok(Arc::new(config).into())
 }
