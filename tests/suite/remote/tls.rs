@@ -5,14 +5,19 @@ use std::net::SocketAddr;
 use tempfile::TempDir;
 
 use super::site::SHORT_LEASE;
-use crate::harness::{Kind, Launch, Server, Store, command, needs_program, on_every_server, tests, unused_address};
+use crate::harness::{Kind, Launch, Server, Store, command, needs, needs_program, on_every_server, tests, unused_address};
 
 tests!(
     #[cfg(feature = "etcd")]
     etcd_knows_the_user_by_the_client_certificate,
 );
 
-on_every_server!(the_server_is_verified, a_client_certificate_is_presented);
+on_every_server!(
+    the_server_is_verified,
+    a_client_certificate_is_presented,
+    a_self_signed_certificate_can_be_its_own_ca,
+    an_unacceptable_certificate_comes_with_the_command_that_mends_it,
+);
 
 /// Makes `NAME.pem` and `NAME.key` for each party. The server's IP is `$0`.
 const MAKE_CERTIFICATES: &str = r#"set -e
@@ -26,7 +31,15 @@ make ca
 make stranger
 make client $leaf
 make server $leaf -addext "subjectAltName=IP:$0"
-make elsewhere $leaf -addext subjectAltName=DNS:elsewhere.invalid"#;
+make elsewhere $leaf -addext subjectAltName=DNS:elsewhere.invalid
+make alone -addext "subjectAltName=IP:$0"
+make alone-elsewhere -addext subjectAltName=DNS:elsewhere.invalid
+make nameless $leaf
+make alone-nameless"#;
+
+/// Replaces `server.pem` with one of version 1, which is what OpenSSL before 3.2 signs by default.
+const MAKE_VERSION_1: &str = "openssl req -new -key server.key -subj /CN=server |
+    openssl x509 -req -CA ca.pem -CAkey ca.key -out server.pem && openssl x509 -in server.pem -noout -text";
 
 struct Secured {
     kind: Kind,
@@ -41,6 +54,11 @@ impl Secured {
         let mut make = command("sh");
         make.args(["-c", MAKE_CERTIFICATES, &address.ip().to_string()]).current_dir(&files).run().exits(0);
         Self { kind, address, files }
+    }
+
+    #[track_caller]
+    fn sh(&self, script: &str) -> String {
+        command("sh").args(["-c", script]).current_dir(&self.files).run().exits(0).stdout
     }
 
     /// Puts the directory of the certificates in place of each `@`.
@@ -110,6 +128,35 @@ fn a_client_certificate_is_presented(kind: Kind) {
     assert_hands_over(&secured.store("&cacert=@ca.pem&cert=@client.pem&key=@client.key"));
     assert_refused(&secured.store("&cacert=@ca.pem"), "mutex: ");
     assert_refused(&secured.store("&cacert=@ca.pem&cert=@stranger.pem&key=@stranger.key"), "mutex: ");
+}
+
+fn a_self_signed_certificate_can_be_its_own_ca(kind: Kind) {
+    let secured = Secured::new(kind);
+    let server = secured.serve("alone", false);
+    assert_hands_over(&secured.store("&cacert=@alone.pem"));
+    assert_refused(&secured.store("&cacert=@stranger.pem"), "certificate");
+    drop(server);
+    let _impostor = secured.serve("alone-elsewhere", false);
+    assert_refused(&secured.store("&cacert=@alone-elsewhere.pem"), "not valid for name");
+}
+
+fn an_unacceptable_certificate_comes_with_the_command_that_mends_it(kind: Kind) {
+    let secured = Secured::new(kind);
+    let assert_mended = |flaw, cacert, more_options| {
+        let store = secured.store(&format!("&cacert=@{cacert}"));
+        let server = secured.serve("server", false);
+        let refusal = store.mutex("run a --wait forever -- true").run().exits(69).says(flaw).stderr;
+        drop(server);
+        secured.sh(&format!("{} {more_options}", refusal.split('`').nth(1).unwrap()));
+        let _server = secured.serve("server", false);
+        store.mutex("status").run().exits(0);
+    };
+    secured.sh("cp alone-nameless.pem server.pem; cp alone-nameless.key server.key");
+    assert_mended("no subject alternative name", "server.pem", "");
+    secured.sh("cp nameless.pem server.pem; cp nameless.key server.key");
+    assert_mended("no subject alternative name", "ca.pem", "-CA ca.pem -CAkey ca.key");
+    needs("an openssl that makes version 1 certificates", secured.sh(MAKE_VERSION_1).contains("Version: 1"));
+    assert_mended("version 1", "ca.pem", "-CA ca.pem -CAkey ca.key");
 }
 
 #[cfg(feature = "etcd")]

@@ -6,18 +6,22 @@ use super::site::Site;
 use crate::harness::{Kind, Launch, Store, eventually, on_every_server, unused_address_on};
 
 on_every_server!(
-    nothing_but_revisions_is_left_after_release,
+    nothing_but_revisions_and_history_is_left_after_release,
     prefixes_keep_stores_apart,
     a_path_is_a_usage_error,
     a_server_can_be_given_by_its_host_name,
     the_record_of_revisions_does_not_get_a_key_for_each_name,
 );
 
-fn nothing_but_revisions_is_left_after_release(kind: Kind) {
+fn keys_but_history(site: &Site) -> Vec<String> {
+    site.keys().into_iter().filter(|key| !key.contains("history-")).collect()
+}
+
+fn nothing_but_revisions_and_history_is_left_after_release(kind: Kind) {
     let site = Site::start(kind, "");
     let store = site.store();
     store.assert_free("a b c other");
-    let revisions = site.keys();
+    let revisions = keys_but_history(&site);
     assert!(revisions.iter().all(|key| key.starts_with("mutex")), "{revisions:?}");
 
     let holder = store.hold("a b");
@@ -30,7 +34,7 @@ fn nothing_but_revisions_is_left_after_release(kind: Kind) {
     store.mutex("unlock --token").arg(store.detach("b")).run().exits(0);
     store.detach("c");
     store.mutex("unlock --force c").run().exits(0);
-    eventually("only revisions are left", || site.keys().len() == revisions.len());
+    eventually("only revisions are left", || keys_but_history(&site).len() == revisions.len());
     assert!(store.processes().is_empty());
 
     // What ends with nobody there to remove it must go when other names are used.
@@ -40,7 +44,7 @@ fn nothing_but_revisions_is_left_after_release(kind: Kind) {
     store.kill_processes();
     eventually("only revisions are left", || {
         store.assert_free("other --shared");
-        site.keys().len() == revisions.len()
+        keys_but_history(&site).len() == revisions.len()
     });
     if kind == Kind::Etcd {
         eventually("no lease is left", || site.server.etcdctl("lease list").contains("found 0"));
@@ -77,5 +81,5 @@ fn the_record_of_revisions_does_not_get_a_key_for_each_name(kind: Kind) {
     let site = Site::start(kind, "");
     let script = "set -e; for n in $(seq 40); do mutex run $(seq -f $n-%g 64) -- true; done";
     site.store().sh(script).run().exits(0);
-    assert!(site.keys().len() <= 1024);
+    assert!(keys_but_history(&site).len() <= 1024);
 }

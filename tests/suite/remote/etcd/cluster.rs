@@ -4,9 +4,9 @@ use std::net::{SocketAddr, TcpListener};
 
 use serde_json::Value;
 
-use super::proxy::{Link, Proxy};
-use super::site::Site;
 use crate::harness::{Kind, Launch, Server, Signal, Store, tests, unused_address};
+use crate::remote::proxy::{Link, Proxy};
+use crate::remote::site::Site;
 
 tests!(
     endpoints_that_refuse_or_never_answer_are_skipped,
@@ -14,7 +14,7 @@ tests!(
     the_job_carries_on_when_the_leader_freezes,
     a_member_without_a_quorum_grants_and_renews_nothing,
     a_compacted_watch_misses_neither_a_release_nor_a_force,
-    a_revoked_lease_stops_the_job,
+    a_leader_that_stalls_for_over_a_lease_lets_no_job_overlap,
 );
 
 fn etcd() -> Site {
@@ -114,13 +114,16 @@ fn a_compacted_watch_misses_neither_a_release_nor_a_force() {
     patient.granted().release();
 }
 
-fn a_revoked_lease_stops_the_job() {
-    let site = etcd();
-    let store = site.store();
-    let holder = store.hold("a");
-    for lease in site.server.etcdctl("lease list").lines().skip(1) {
-        site.server.etcdctl(&format!("lease revoke {lease}"));
-    }
-    holder.mutex.finish().exits(76);
-    store.assert_free("a");
+/// On waking, such a leader may revoke leases that its successor has been renewing.
+fn a_leader_that_stalls_for_over_a_lease_lets_no_job_overlap() {
+    let members = cluster();
+    let store = store_at(members[1..].iter().map(|member| member.address));
+    let holder = store.hold_stubbornly("a --grace 1h");
+    let next = store.succeed(&store, "a --wait forever").queued();
+    members[0].signal(Signal::SIGSTOP);
+    store.assert_taken("a --wait 12");
+    members[0].signal(Signal::SIGCONT);
+    store.mutex("run a --wait 3 -E succeed -- flock --nonblock witness true").run().exits(0);
+    drop(holder);
+    next.runs_alone();
 }
