@@ -12,7 +12,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, InconsistentKeys, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, InconsistentKeys, RootCertStore, SignatureScheme,
+};
 
 use crate::store::url::Secrets;
 
@@ -26,7 +28,8 @@ pub fn config(secrets: &Secrets) -> Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(trusted.iter().cloned());
     let standard = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
-    let standard = standard.ok().context("there is no certificate to trust; give ?cacert=FILE with that of the server's CA")?;
+    let standard =
+        standard.ok().context("there is no certificate to trust; give ?cacert=FILE with that of the server's CA")?;
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
@@ -71,7 +74,8 @@ fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
 
 /// Whether the certificate is good enough is for the server to say, so one of version 1 passes here.
 fn identity(cert: &[u8], key: &[u8], provider: &CryptoProvider) -> Result<SingleCertAndKey> {
-    let chain = certificates(cert).ok().filter(|chain| !chain.is_empty()).context("the cert file has no certificate")?;
+    let chain =
+        certificates(cert).ok().filter(|chain| !chain.is_empty()).context("the cert file has no certificate")?;
     let key = PrivateKeyDer::from_pem_slice(key).ok().context("the key file has no key, or one with a passphrase")?;
     let identity = CertifiedKey::new(chain, provider.key_provider.load_private_key(key)?);
     ensure!(identity.keys_match() != Err(InconsistentKeys::KeyMismatch.into()), "the key is not that of the cert file");

@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use tempfile::TempDir;
 
 use super::site::SHORT_LEASE;
-use crate::harness::{Kind, Launch, Server, Store, command, needs, needs_program, on_every_server, tests, unused_address};
+use crate::harness::{
+    Kind, Launch, Server, Store, command, needs, needs_program, on_every_server, tests, unused_address,
+};
 
 tests!(
     #[cfg(feature = "etcd")]

@@ -44,7 +44,8 @@ impl Channel {
         let (scheme, requests) = match connector {
             Some(connector) => {
                 let stream = connector.connect(ServerName::try_from(host.clone())?, stream).await;
-                let stream = stream.map_err(|error| tls::explain(&error, host).unwrap_or_else(|| unreachable(error)))?;
+                let stream =
+                    stream.map_err(|error| tls::explain(&error, host).unwrap_or_else(|| unreachable(error)))?;
                 ("https", handshake(stream).await?)
             }
             None => ("http", handshake(stream).await?),
@@ -143,7 +144,9 @@ fn check_status(headers: &HeaderMap) -> Result<()> {
         _ if says_any(&["authentication failed", "user name is empty", "permission denied"]) => {
             anyhow!("{message}; {LOGIN_FIX}, and that the user may write under the prefix")
         }
-        _ if says_any(&["too many operations"]) => anyhow!("{message}; mutex needs etcd's default --max-txn-ops of 128"),
+        _ if says_any(&["too many operations"]) => {
+            anyhow!("{message}; mutex needs etcd's default --max-txn-ops of 128")
+        }
         _ if says_any(&["too many requests", "auth store is old", "has been compacted"]) => outage(message),
         // Cancelled, unknown, timed out, internal, unavailable, and a login that has expired.
         Some("1" | "2" | "4" | "13" | "14" | "16") => outage(message),

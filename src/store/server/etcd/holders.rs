@@ -72,7 +72,12 @@ pub fn group(keys: &Keys, pairs: Vec<KeyValue>) -> Vec<Holder> {
 }
 
 /// The rows of holders that were read at this version. It starts the timers that are missing.
-pub async fn rows(client: &Client, holders: Vec<Holder>, version: Version, lease: Duration) -> Result<Vec<(Name, Row)>> {
+pub async fn rows(
+    client: &Client,
+    holders: Vec<Holder>,
+    version: Version,
+    lease: Duration,
+) -> Result<Vec<(Name, Row)>> {
     match start_timers(client, &holders, version, lease).await {
         // A user who may only read leaves that to the next caller.
         Err(error) if says(&error, "permission denied") => {}

@@ -12,6 +12,7 @@ use super::{format1, holders};
 use crate::model::entry::Key;
 use crate::model::name::Name;
 use crate::model::snapshot::{Coverage, Liveness};
+use crate::model::stamp::Stamp;
 use crate::store::server::driver::{Basis, Loaded, LoadedLock, Query, Row, Shard};
 use crate::sys::clock;
 
@@ -75,7 +76,13 @@ fn neglected(keys: &Keys, mut sample: Found) -> Vec<Name> {
 }
 
 /// With a random number in `sample_at`, it also looks for names that nobody clears.
-pub async fn load(client: &Client, keys: &Keys, query: &Query, lease: Duration, sample_at: Option<u64>) -> Result<Loaded> {
+pub async fn load(
+    client: &Client,
+    keys: &Keys,
+    query: &Query,
+    lease: Duration,
+    sample_at: Option<u64>,
+) -> Result<Loaded> {
     let names: Option<BTreeSet<_>> = match query {
         Query::Locks { names, .. } => Some(names.iter().collect()),
         Query::Rows(rows) => Some(rows.iter().map(|row| &row.name).collect()),
@@ -131,7 +138,7 @@ pub async fn load(client: &Client, keys: &Keys, query: &Query, lease: Duration, 
         // A restore from a backup changes the cluster's id only if it is given a new cluster token.
         basis: Basis { era: header.cluster_id, version: header.revision, versions: BTreeMap::new() },
         // etcd tells no time. Whatever must be timed safely is a lease.
-        now: crate::model::stamp::Stamp::at(clock::wall_clock()),
+        now: Stamp::at(clock::wall_clock()),
         next_ticket: header.revision.cast_unsigned() + 1,
         settling: None,
         neglected: neglected_names,

@@ -48,7 +48,8 @@ pub fn is_overgrown(keys: &Keys, log: Log, previous: &[KeyValue]) -> bool {
 pub async fn read(client: &Client, keys: &Keys, log: Log) -> Result<LogItems> {
     let found = client.get(Range::under(&keys.log(log))).await?;
     let (summary_key, item_keys) = (summary_key(keys, log), items(keys, log));
-    let (summary, mut items): (Vec<_>, Vec<_>) = found.pairs.into_iter().partition(|pair| pair.key == summary_key.as_bytes());
+    let (summary, mut items): (Vec<_>, Vec<_>) =
+        found.pairs.into_iter().partition(|pair| pair.key == summary_key.as_bytes());
     items.retain(|pair| item_keys.contains(&pair.key));
     items.sort_by_key(|pair| pair.create_revision);
     let cursor = (summary.first().map_or(0, |summary| summary.mod_revision), found.header.revision);

@@ -186,7 +186,10 @@ impl Operation {
     pub fn put(key: String, value: Vec<u8>, under: Under) -> Self {
         let lease = if let Under::Lease(id) = under { id } else { 0 };
         let ignore_lease = matches!(under, Under::SameLease);
-        Self { put: Some(Put { key: key.into(), value, lease, return_previous: false, ignore_lease }), ..Self::default() }
+        Self {
+            put: Some(Put { key: key.into(), value, lease, return_previous: false, ignore_lease }),
+            ..Self::default()
+        }
     }
 
     pub fn delete(Range { key, end, .. }: Range) -> Self {

@@ -118,7 +118,9 @@ impl Driver for Etcd {
 
     async fn save(&mut self, changes: &Changes) -> Result<Saved> {
         let early_grant = self.early_grant.take();
-        if changes.lease == LeaseChange::Begin && early_grant.unwrap_or_else(|| self.grant_lease()).await?? == Renewal::Over {
+        if changes.lease == LeaseChange::Begin
+            && early_grant.unwrap_or_else(|| self.grant_lease()).await?? == Renewal::Over
+        {
             return Ok(Saved::Conflict);
         }
         save::save(&self.client, &self.keys, self.token, changes).await
@@ -132,7 +134,8 @@ impl Driver for Etcd {
             Key::Waiter(_) => None,
         });
         let (renewal, found) = try_join(self.client.keep_alive(lease_id(self.token)), try_join_all(reads)).await?;
-        let all_stand = found.into_iter().all(|found| holders::group(&self.keys, found.pairs).iter().any(Holder::is_alive));
+        let all_stand =
+            found.into_iter().all(|found| holders::group(&self.keys, found.pairs).iter().any(Holder::is_alive));
         Ok(if all_stand { renewal } else { Renewal::Over })
     }
 

@@ -51,7 +51,9 @@ pub async fn save(client: &Client, keys: &Keys, caller: Token, changes: &Changes
 
     let is_timer = |key: &[u8]| keys.parse_holder(key).is_some_and(|(.., part)| part == Part::Retained);
     let spare: BTreeSet<_> = match &previous {
-        Some(pairs) => pairs.iter().filter(|pair| pair.lease != 0 && is_timer(&pair.key)).map(|pair| pair.lease).collect(),
+        Some(pairs) => {
+            pairs.iter().filter(|pair| pair.lease != 0 && is_timer(&pair.key)).map(|pair| pair.lease).collect()
+        }
         None => timers.into_values().collect(),
     };
     // A timer may be for days. One that is missed here has no key, and ends by itself.
@@ -94,7 +96,8 @@ impl Plan<'_> {
             Condition::NoNewWaiterAheadOf(place) => keys.waiters_ahead(name, place),
         });
         // A shard's folder has its ledger, and the rows of 0.1.0.
-        let shards: BTreeSet<_> = changes.ledgers_read.iter().map(Shard::of).chain(changes.ledgers.keys().copied()).collect();
+        let shards: BTreeSet<_> =
+            changes.ledgers_read.iter().map(Shard::of).chain(changes.ledgers.keys().copied()).collect();
         let ranges = rows.chain(shards.into_iter().map(|shard| Range::under(&keys.shard(shard))));
         self.conditions.extend(ranges.map(|range| Compare::not_written_after(range, self.version)));
     }

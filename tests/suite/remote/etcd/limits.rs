@@ -47,7 +47,12 @@ fn a_full_database_is_an_outage_that_costs_no_hold_and_no_place() {
     eventually("the database is full", || store.sh(&fill).run().stderr.contains("space exceeded"));
 
     let patient = store.mutex("run b --wait forever -- echo ran").start();
-    store.mutex(&format!("run b --wait {} -- echo ran", 2 * SHORT_LEASE)).run().exits(69).prints("").says("alarm disarm");
+    store
+        .mutex(&format!("run b --wait {} -- echo ran", 2 * SHORT_LEASE))
+        .run()
+        .exits(69)
+        .prints("")
+        .says("alarm disarm");
     assert!(holder.mutex.is_running());
 
     let deleted: serde_json::Value = serde_json::from_str(&server.etcdctl("del -w json filler")).unwrap();
