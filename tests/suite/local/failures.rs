@@ -18,7 +18,7 @@ tests!(
     a_token_that_cannot_be_printed_leaves_no_hold_behind,
     output_that_cannot_be_written_is_an_error_and_not_a_panic,
     a_pipe_that_nobody_reads_does_not_disturb_a_job,
-    a_store_on_fuse_is_accepted_if_it_is_local,
+    a_store_on_fuse_overlayfs_is_accepted,
 );
 
 const CALLS: [&str; 3] = [
@@ -148,8 +148,15 @@ fn whichever_call_fails_or_kills_mutex_a_job_runs_locked_or_not_at_all() {
 fn a_store_on_a_network_file_system_is_refused() {
     needs_program("strace");
     let store = Store::local();
-    for (magic, name) in [(0x6969_i64, "NFS"), (0x1983_0326, "BeeGFS"), (0xaad7_aaea, "PanFS"), (0x786f_4256, "vboxsf")]
-    {
+    // The last is FUSE, of no type that is known to be local.
+    let kinds = [
+        (0x6969_i64, "NFS"),
+        (0x1983_0326, "BeeGFS"),
+        (0xaad7_aaea, "PanFS"),
+        (0x786f_4256, "vboxsf"),
+        (0x6573_5546, "network"),
+    ];
+    for (magic, name) in kinds {
         let injection = format!("statfs,fstatfs:poke_exit=@arg2={}", hex::encode(magic.to_ne_bytes()));
         let outcome = with_fault(&store, &injection, "mutex run db -- echo ran").run();
         outcome.exits(69).prints("").says(name).says("redis://");
@@ -198,21 +205,17 @@ fn a_pipe_that_nobody_reads_does_not_disturb_a_job() {
     store.assert_free("db");
 }
 
-fn a_store_on_fuse_is_accepted_if_it_is_local() {
+fn a_store_on_fuse_overlayfs_is_accepted() {
     needs_namespaces();
     needs_program("fuse-overlayfs");
     needs("/dev/fuse", File::options().read(true).write(true).open("/dev/fuse").is_ok());
-    let on_fuse = |options: &str, script: &str| {
-        let mount = format!("fuse-overlayfs -o lowerdir=lower,upperdir=upper,workdir=work{options} store");
-        let script = format!("mkdir lower upper work store; {mount} >/dev/null 2>&1; {script}");
-        let store = Store::local();
-        store.with_private_mounts(&script).run()
-    };
-    let script = "mutex lock db >/dev/null
+    let script = "mkdir lower upper work store
+        fuse-overlayfs -o lowerdir=lower,upperdir=upper,workdir=work store >/dev/null 2>&1
+        mutex lock db >/dev/null
         mutex run db -- echo overlap || echo $?
         mutex run db --background --wait forever -- echo waiter
         mutex unlock db
         mutex run db --wait 30 -- echo free";
-    on_fuse("", script).prints("75\nwaiter\nfree\n");
-    on_fuse(",subtype=sshfs", "mutex run db -- echo ran").exits(69).prints("").says("redis://");
+    let store = Store::local();
+    store.with_private_mounts(script).run().prints("75\nwaiter\nfree\n");
 }

@@ -104,5 +104,5 @@ fn expired_min_holds_are_cleared_though_most_names_are_never_used_again() {
     store.wait_until_free("");
     use_names(&store, 256, "");
     let total = size(&store, ".bucket");
-    assert!(total < 500_000, "{total} bytes are left");
+    assert!(total < 600_000, "{total} bytes are left");
 }

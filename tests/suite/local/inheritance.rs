@@ -77,9 +77,9 @@ fn open_descriptors() {
     assert_same_as_alone("echo text >input; $run cat /dev/fd/5 5<input");
     assert_same_as_alone(r#"echo text >input; bash -c '$run cat /dev/fd/50 50<input'"#);
     let store = Store::local();
-    for (names, extra) in [("db other", "1\n"), ("db ./file", "2\n")] {
-        store.sh(&format!("mutex run {names} -- ls /proc/self/fd | awk '$1 >= 50' | wc -l")).run().prints(extra);
-    }
+    let count = |run: &str| store.words(&format!("{run} ls /proc/self/fd")).run().exits(0).stdout.lines().count();
+    assert_eq!(count("mutex run db other --"), count("") + 1);
+    assert_eq!(count("mutex run db ./file --"), count("") + 2);
 }
 
 fn closed_streams_stay_closed() {
@@ -101,7 +101,7 @@ fn umask_directory_limits_and_priority() {
 }
 
 fn the_environment_apart_from_our_variables() {
-    assert_same_as_alone(r#"odd=$(printf '\377=\n.') $run env | grep -aEv '^(MUTEX_|run=)' | sort"#);
+    assert_same_as_alone(r#"odd=$(printf '\377=\n.') $run env -0 | grep -azEv '^(MUTEX_|run=)' | sort -z"#);
 }
 
 fn the_process_group_and_session() {

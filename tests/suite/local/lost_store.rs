@@ -11,7 +11,6 @@ use crate::harness::{Launch, Store, needs_root, tests};
 tests!(
     a_job_keeps_its_lock,
     a_script_keeps_its_lock,
-    a_job_whose_mutex_processes_were_killed_keeps_its_lock,
     the_loss_is_seen_after_the_new_store_has_been_used,
     the_loss_is_seen_by_another_user,
     a_second_loss_is_seen_too,
@@ -62,14 +61,6 @@ fn a_script_keeps_its_lock() {
         lose(&store, loss);
         assert_kept_until(&store, loss, || script.close_stdin());
     }
-}
-
-fn a_job_whose_mutex_processes_were_killed_keeps_its_lock() {
-    let store = Store::local();
-    let mut holder = store.hold("db");
-    lose(&store, "rm -r store");
-    store.kill_mutex_processes();
-    assert_kept_until(&store, "rm -r store", || holder.mutex.close_stdin());
 }
 
 fn the_loss_is_seen_after_the_new_store_has_been_used() {

@@ -118,7 +118,8 @@ fn every_spelling_is_the_same_lock() {
     store.mutex("run ../file -- true").current_dir(store.path("sub")).run().exits(75);
     store.assert_free("file");
     holder.release();
-    store.assert_free("./file ./symlink");
+    store.mutex("run ./file ./symlink -- true").run().exits(64).says("twice");
+    store.assert_free("--name ./file --name ./symlink");
 }
 
 fn hard_links_to_one_file_exclude_each_other() {
