@@ -10,8 +10,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::driver::{Changes, Driver, LeaseChange, Notice, Query, RowId, Saved, Watching, outage};
 use super::rows::{Unreadable, View};
-use crate::model::commit::Commit;
-use crate::model::entry::Key;
+use crate::model::commit::{Commit, Write};
+use crate::model::entry::{Entry, Key};
 use crate::model::lease::Milestone;
 use crate::model::name::Name;
 use crate::model::snapshot::{Record, Scope, Snapshot};
@@ -158,8 +158,14 @@ impl<D: Driver> Session<D> {
     fn save(&mut self, mut view: View, snapshot: &Snapshot, commit: Commit, asked: Instant) -> Result<bool> {
         let written = self.own_rows_after(&commit);
         let joins = commit.writes.iter().any(|write| write.before.is_none()) && !written.is_empty();
+        let is_removed = |row: &RowId| {
+            let is_row =
+                |write: &&Write| write.name == row.name && write.before.as_ref().map(Entry::key) == Some(row.key);
+            commit.writes.iter().find(is_row).is_some_and(|write| write.after.is_none())
+        };
         let lease = match () {
             () if commit.leaves => LeaseChange::End,
+            () if written.is_empty() && !self.own.is_empty() && self.own.iter().all(is_removed) => LeaseChange::End,
             () if joins => LeaseChange::Begin,
             () if written.is_empty() => LeaseChange::None,
             () => LeaseChange::Require,

@@ -80,10 +80,6 @@ impl Connection {
         }
         Ok(replies)
     }
-
-    pub async fn ask<T: FromRedisValue>(&mut self, command: Cmd) -> Result<T> {
-        parse(self.send(&[command]).await?.remove(0))
-    }
 }
 
 impl Drop for Connection {

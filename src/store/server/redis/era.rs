@@ -56,6 +56,9 @@ pub struct Record {
     replicas: usize,
     #[n(6)]
     replica_lost_at: Option<Millis>,
+    /// It stays set, since Sentinels disconnect for a moment in a failover.
+    #[n(7)]
+    has_sentinels: bool,
 }
 
 /// One look at a server.
@@ -65,6 +68,8 @@ pub struct Observation {
     pub replication: Replication,
     /// Whether its keys may have been deleted since it started.
     pub was_flushed: bool,
+    /// Whether Sentinels are connected to it.
+    pub has_sentinels: bool,
 }
 
 fn millis(duration: Duration) -> Millis {
@@ -107,6 +112,7 @@ impl Record {
             record.replica_lost_at = Some(*now);
         }
         record.replicas = replication.replicas.len();
+        record.has_sentinels |= seen.has_sentinels;
         record
     }
 
@@ -128,12 +134,13 @@ impl Record {
             address: server.address.clone(),
             replicas: 0,
             replica_lost_at: None,
+            has_sentinels: false,
         }
     }
 
     /// Whether a replica that has gone may be the new primary, with this one about to step down.
     pub fn may_be_replaced(&self, now: Millis) -> bool {
-        self.replica_lost_at.is_some_and(|lost| now.abs_diff(lost) < millis(STEP_DOWN))
+        self.has_sentinels && self.replica_lost_at.is_some_and(|lost| now.abs_diff(lost) < millis(STEP_DOWN))
     }
 }
 
@@ -162,6 +169,7 @@ mod tests {
                 has_backlog: !replicas.is_empty(),
             },
             was_flushed: false,
+            has_sentinels: true,
         }
     }
 

@@ -18,7 +18,7 @@ mod settings;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::driver::{Changes, Driver, Loaded, LogItems, Notices, Query, RowId, Saved, Watching};
 use crate::model::token::Token;
@@ -120,12 +120,8 @@ impl Redis {
             return Ok(());
         }
         self.primary.survey().await?;
-        if !self.primary.may_be_replaced {
-            return Ok(());
-        }
-        let listeners = command(["PUBSUB", "NUMSUB", "__sentinel__:hello"]);
-        let (_channel, sentinels): (String, u32) = self.primary.connection.ask(listeners).await?;
         let message = "it has just lost a replica, which its Sentinels may have promoted".to_owned();
-        if sentinels == 0 { Ok(()) } else { Err(Outage { patience: era::STEP_DOWN * 2, message }.into()) }
+        ensure!(!self.primary.may_be_replaced, Outage { patience: era::STEP_DOWN * 2, message });
+        Ok(())
     }
 }

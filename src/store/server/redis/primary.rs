@@ -47,6 +47,7 @@ struct Survey {
     client: Value,
     server: Value,
     replication: Value,
+    sentinels: Value,
     stored: Value,
 }
 
@@ -58,6 +59,7 @@ impl Survey {
             client: next(),
             server: next(),
             replication: next(),
+            sentinels: next(),
             stored: replies.last().unwrap_or_default(),
         }
     }
@@ -109,11 +111,12 @@ impl Primary {
         }
         // A user who may not use channels is refused now, and not at the release.
         let subscribe = caller.own_channels().map(|channel| command(["SUBSCRIBE", &channel]));
-        let commands = [&login[..], &[command(["INFO", "memory"])], &subscribe, &primary.survey_commands()].concat();
-        let replies = &mut primary.connection.send(&commands).await?.into_iter();
+        let commands = [&login[..], &[command(["INFO", "memory"])], &primary.survey_commands(), &subscribe].concat();
+        let mut replies = primary.connection.send(&commands).await?;
+        let subscribed = replies.split_off(replies.len() - subscribe.len());
+        let replies = &mut replies.into_iter();
         let logged_in: Vec<_> = replies.take(login.len()).collect();
         let memory = replies.next().unwrap_or_default();
-        let subscribed: Vec<_> = replies.take(subscribe.len()).collect();
         let survey = Survey::of(replies);
 
         ensure!(
@@ -146,7 +149,8 @@ impl Primary {
         let stored = command(["HMGET", &self.caller.key("meta"), "since", "run", "predecessor", "server"]);
         let about =
             [command(["TIME"]), command(["CLIENT", "INFO"]), command(["INFO", "server"]), replication_command()];
-        about.into_iter().chain(self.keyed(stored)).collect()
+        let sentinels = command(["PUBSUB", "NUMSUB", "__sentinel__:hello"]);
+        about.into_iter().chain([sentinels]).chain(self.keyed(stored)).collect()
     }
 
     /// Looks at the server, and brings the store's record of it up to date.
@@ -171,6 +175,7 @@ impl Primary {
             now: seconds * 1000 + micros / 1000,
             server: self.server.clone(),
             replication: self.replication.clone(),
+            has_sentinels: parse::<(String, u32)>(survey.sentinels).is_ok_and(|(_channel, listeners)| listeners > 0),
             was_flushed: since.is_none() && (self.era != 0 || self.has_run_flush().await?),
         };
         let stored_era = since.map(|since| Era {

@@ -136,9 +136,10 @@ fn a_lost_reply_to_an_early_release_spares_the_job() {
     let store = Store::of(Kind::Redis);
     let release_unheard = |names, released| {
         let (proxy, host) = Proxy::before(&store);
-        let holder = host.hold(names);
-        let mut unlock = store.mutex(&format!("unlock {released} --token {}", holder.token));
-        proxy.set_at_request("\r\nsave\r\n", Link::OneWay, || unlock.run().exits(0));
+        let job = r#"echo ready; read -r _; mutex unlock "$0" --token "$MUTEX_TOKEN" --store "$1"; read -r _ || :"#;
+        let mut holder = host.mutex(&format!("run {names} -- sh -c")).args([job, released, &store.address]).start();
+        holder.read_line();
+        proxy.set_at_request("\r\nsave\r\n", Link::OneWay, || holder.send_line(""));
         proxy.set(Link::Broken);
         proxy.set(Link::Up);
         (holder, host, proxy)
@@ -146,7 +147,8 @@ fn a_lost_reply_to_an_early_release_spares_the_job() {
     let jobs = [release_unheard("only", "only"), release_unheard("one kept", "one")];
     store.assert_taken(&format!("kept --wait {}", LEASE.as_secs() + 1));
     store.assert_free("only one");
-    for (holder, _host, _proxy) in jobs {
-        holder.release();
+    for (mut holder, _host, _proxy) in jobs {
+        holder.close_stdin();
+        holder.finish().exits(0);
     }
 }

@@ -8,7 +8,7 @@ mod sentinel;
 mod setup;
 
 use super::site::{SHORT_LEASE, Site};
-use crate::harness::{Kind, Store, eventually, unused_address};
+use crate::harness::{Kind, Launch, Store, command, eventually, unused_address};
 
 /// A server that its peers know by the address that it listens on.
 fn redis(options: &str) -> Site {
@@ -34,7 +34,10 @@ fn wait_until_in_sync(replica: &Site) {
 
 #[track_caller]
 fn wait_for_info(site: &Site, line: &str) {
-    eventually(&format!("Redis says {line}"), || site.server.redis_cli("info").contains(line));
+    // Sentinel disconnects all clients of a server whose role it changes, so a try may fail.
+    let mut info = command("redis-cli");
+    info.args(["-u", &format!("redis://{}", site.server.address), "info"]);
+    eventually(&format!("Redis says {line}"), || info.run().stdout.contains(line));
 }
 
 /// Waits until the replica has all that the primary has now.

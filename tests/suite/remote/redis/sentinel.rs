@@ -100,12 +100,10 @@ fn a_job_and_a_detached_grant_follow_an_address_that_is_switched_late() {
     let holder = store.hold("a");
     group.fail_over();
     // If the old primary granted this, the new one would never know.
-    let step = store.mutex("lock b --detach --ttl 1h --wait 1m").start();
+    let mut step = store.mutex("lock b -v --detach --ttl 1h --wait 1m").start();
+    step.wait_until_says("lost a replica");
     let new = group.replica.store();
     let rival = new.mutex("run a -- echo ran").start();
-    eventually("the step has asked the old primary", || {
-        group.primary.server.redis_cli("info commandstats").contains("cmdstat_pubsub")
-    });
     // The job's connection outlives the switch, as with a changed DNS record.
     proxy.switch_to(group.replica.server.address);
     wait_for_info(&group.primary, "role:slave");
