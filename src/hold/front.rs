@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 use super::entries::Entries;
 use super::event::{Event, emit};
-use super::link::{Abandoned, Handover, Link, ToFront, ToSupervisor};
+use super::link::{Abandoned, Handover, Link, ToFront};
 use super::outcome::Conclusion;
 use super::retry::Deadline;
 use crate::exit::Exit;
@@ -17,10 +17,11 @@ use crate::model::signals::Receiver;
 use crate::model::snapshot::Scope;
 use crate::process::group::CallersGroup;
 use crate::process::job::{Job, JobState};
-use crate::process::signals::FrontSignals;
+use crate::process::signals::{FrontSignals, Report};
 use crate::store::Restart;
 use crate::sys::channel::{self, Channel, Received};
 use crate::sys::clock::{Instant, earliest};
+use crate::sys::os::signal_queue::SignalQueue;
 use crate::sys::os::role::{self, Role};
 use crate::sys::os::{proc, process::namespace};
 use crate::sys::process::{self, ChildEvent, Fork, Reaped, own_pid};
@@ -73,7 +74,7 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
         let (channel, theirs) = channel::pair()?;
         let Fork::Parent(supervisor) = process::fork().inspect_err(|_| entries.store.close())? else {
             drop(channel);
-            let link = Link { channel: theirs, front, callers, signals: signals.queue };
+            let link = Link { channel: theirs, front, callers, signals: SignalQueue::new()? };
             role::rename(Role::Supervisor);
             role::adopt_orphans();
             link.finish(&match call.supervise(&mut entries, &link, ticket) {
@@ -98,7 +99,8 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
             End::SupervisorDied => {
                 emit(Event::SupervisorDied);
                 if let Some(Started { id, state, handover }) = front.job.take() {
-                    let job = Job::adopt(id, state, callers, strangers(id, front.signals));
+                    front.signals.summon_witness();
+let job = Job::adopt(id, state, callers, strangers(id, front.signals));
                     return Ok(conclude(call.take_over(&mut entries, front.signals, job, handover)));
                 }
                 withdraw(&mut entries);
@@ -134,7 +136,7 @@ fn withdraw(entries: &mut Entries) {
 
 struct Front<'a> {
     supervisor: i32,
-    channel: Channel<ToSupervisor, ToFront>,
+    channel: Channel<Report, ToFront>,
     signals: &'a mut FrontSignals,
     ticket: &'a mut Option<Ticket>,
     job: Option<Started>,
@@ -199,6 +201,7 @@ impl Front<'_> {
                 self.job = Some(Started { id, state: JobState::Running, handover });
             }
             ToFront::Handover(handover) => self.job.as_mut()?.handover = handover,
+            ToFront::ReportSignals => self.signals.report_now(),
             ToFront::JobStopped => self.signals.job_stopped(),
             ToFront::JobContinued => self.signals.job_continued(),
             ToFront::JobEnded(exit) => {
@@ -221,12 +224,15 @@ impl Front<'_> {
 
     /// Until the job has started, a signal acts on `mutex` as on any program.
     fn report_signals(&mut self) {
-        for (receiver, number) in self.signals.take() {
-            if self.job.is_none() && receiver == Receiver::Front && signal::effect_of(number) == Effect::Terminate {
+        for report in self.signals.take() {
+            if let Report::Reached(Receiver::Front, number, _) = report
+                && self.job.is_none()
+                && signal::effect_of(number) == Effect::Terminate
+            {
                 self.dying.get_or_insert((number, Instant::after(LEAVING_TIME)));
                 self.channel.hang_up();
             }
-            self.channel.offer(&ToSupervisor(receiver, number));
+            self.channel.offer(&report);
         }
         self.signals.follow_job_into_suspension();
     }

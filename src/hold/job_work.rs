@@ -10,24 +10,30 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::event::{Event, emit};
-use super::link::{Handover, Link, ToFront, ToSupervisor};
+use super::link::{Handover, Link, ToFront};
 use super::request::OnLost;
 use super::supervise::{Progress, Work};
 use crate::exit::Exit;
 use crate::model::entry::Ending;
 use crate::model::history::Outcome;
 use crate::model::name::Name;
-use crate::model::signals::{self, JobGroup, Receiver, Relay};
+use crate::model::signals::{JobGroup, Receiver, Relay};
 use crate::process::job::{Children, Job, JobState};
 use crate::process::owner;
-use crate::process::signals::FrontSignals;
+use crate::process::signals::{FrontSignals, Report};
 use crate::process::tree::Termination;
 use crate::sys::channel::Received;
 use crate::sys::clock::{Instant, earliest};
+use crate::sys::os::signal_queue::Sender;
 use crate::sys::{process, signal};
 
 /// How long `mutex` waits for the leftovers of a failed job before it returns without them.
 const LEFTOVER_WAIT: Duration = Duration::from_secs(1);
+
+/// How long the front may take to report its signals. It takes longer only if it has been stopped.
+const REPORT_TIME: Duration = Duration::from_millis(600);
+/// How often to look whether a leftover has turned into a daemon, at first.
+const DAEMON_CHECK: Duration = Duration::from_millis(20);
 
 /// Where signals come from.
 pub enum Front<'a> {
@@ -41,7 +47,7 @@ pub enum Front<'a> {
 
 enum Phase {
     Running,
-    /// The job has ended and left processes. A signal that explains it may still be on its way, until then.
+    /// The job has ended then, and left processes. The front may have yet to report a signal that explains it.
     Ended(Instant),
     /// With when the job ended.
     Leftovers(Instant),
@@ -57,6 +63,7 @@ pub struct JobWork<'a> {
     on_lost: OnLost,
     phase: Phase,
     relay: Relay,
+    reported_until: Option<Instant>,
     /// Whether TERM or INT has been sent to `mutex`.
     is_told_to_stop: bool,
     /// Who besides the front has had a TERM, which says which of the job's processes have.
@@ -76,6 +83,7 @@ impl<'a> JobWork<'a> {
             on_lost,
             phase,
             relay,
+            reported_until: None,
             is_told_to_stop: false,
             term_receivers,
             has_run_unlocked: false,
@@ -84,37 +92,46 @@ impl<'a> JobWork<'a> {
 
     fn receive_signals(&mut self) {
         let mut reports = Vec::new();
-        match &mut self.front {
-            Front::Here(signals) => reports = signals.take(),
-            &mut (Front::Linked(link) | Front::Gone(link)) => {
-                reports.extend(std::iter::from_fn(|| link.signals.next()).map(|it| (Receiver::Supervisor, it.number)));
-                while let Front::Linked(_) = self.front {
-                    match link.channel.receive() {
-                        Received::Message(ToSupervisor(receiver, number)) => reports.push((receiver, number)),
-                        Received::Nothing => break,
-                        // Only KILL ends the front unasked, and its sender meant the job.
-                        Received::Closed => {
-                            self.front = Front::Gone(link);
-                            self.stop_tree(&[]);
-                        }
-                    }
+        let link = match &mut self.front {
+            Front::Here(signals) => {
+                reports = signals.take();
+                None
+            }
+            &mut (Front::Linked(link) | Front::Gone(link)) => Some(link),
+        };
+        while let Front::Linked(link) = self.front {
+            match link.channel.receive() {
+                Received::Message(report) => reports.push(report),
+                Received::Nothing => break,
+                // Only KILL ends the front unasked, and its sender meant the job.
+                Received::Closed => {
+                    self.front = Front::Gone(link);
+                    self.stop_tree(&[]);
                 }
             }
         }
-        for (receiver, number) in reports.into_iter().filter(|&(_, number)| number != libc::SIGCHLD) {
-            self.relay.report(receiver, number, Instant::now().since_boot());
-            match (receiver, number) {
-                (Receiver::Front, libc::SIGTERM | libc::SIGINT) => self.is_told_to_stop |= !signal::is_ignored(number),
-                (Receiver::Witness | Receiver::Supervisor, libc::SIGTERM) => self.term_receivers.push(receiver),
-                _ => {}
-            }
-        }
+        // Read last and counted first, so that none is missing when a report of the front's is settled.
+        let own = std::iter::from_fn(|| link?.signals.next());
+        let own = own.filter(|it| it.number != libc::SIGCHLD && it.sender != Sender::Process(self.job.id.pid));
+        let own: Vec<_> = own.map(|it| Report::Reached(Receiver::Supervisor, it.number, Instant::now())).collect();
+        own.into_iter().chain(reports).for_each(|report| self.act_on(report));
     }
 
-    fn pass_signals_on(&mut self) {
-        if self.relay.next_due().is_some() {
-            let missed = self.relay.take_due(Instant::now().since_boot(), self.job.callers().of_job(self.job.id.pid));
-            missed.into_iter().for_each(|number| self.job.signal(number));
+    fn act_on(&mut self, report: Report) {
+        match report {
+            Report::Reached(receiver, number, at) => {
+                self.relay.report(receiver, number, at.since_boot());
+                match (receiver, number) {
+                    (Receiver::Front, libc::SIGTERM | libc::SIGINT) => self.is_told_to_stop |= !signal::is_ignored(number),
+                    (Receiver::Witness | Receiver::Supervisor, libc::SIGTERM) => self.term_receivers.push(receiver),
+                    _ => {}
+                }
+            }
+            Report::CompleteUntil(at) => {
+                self.reported_until = Some(at);
+                let missed = self.relay.take_due(at.since_boot(), self.job.callers().of_job(self.job.id.pid));
+                missed.into_iter().for_each(|number| self.job.signal(number));
+            }
         }
     }
 
@@ -150,8 +167,15 @@ impl<'a> JobWork<'a> {
         let over = Progress::Over(outcome_of(exit));
         match self.phase {
             Phase::Running if self.job.roots().is_empty() => return over,
-            Phase::Running => self.phase = Phase::Ended(Instant::after(signals::WINDOW)),
-            Phase::Ended(until) if !until.has_passed() => {}
+            Phase::Running => {
+                self.phase = Phase::Ended(Instant::now());
+                match &mut self.front {
+                    Front::Linked(link) => link.channel.offer(&ToFront::ReportSignals),
+                    Front::Here(signals) => signals.report_now(),
+                    Front::Gone(_) => {}
+                }
+            }
+            Phase::Ended(ended) if self.reported_until < Some(ended) && ended.elapsed() < REPORT_TIME => {}
             Phase::Stopping(_) => {}
             _ if self.is_told_to_stop || matches!(exit, Exit::Signal(_)) => {
                 self.stop_tree(&self.term_receivers.clone());
@@ -185,7 +209,6 @@ impl Work for JobWork<'_> {
     fn advance(&mut self) -> Progress {
         self.receive_signals();
         let children = self.reap();
-        self.pass_signals_on();
         if let Phase::Stopping(termination) = &mut self.phase {
             let survivor = termination.advance(|| self.job.roots());
             self.reap();
@@ -214,9 +237,9 @@ impl Work for JobWork<'_> {
         };
         let phase_due = match &self.phase {
             Phase::Running => None,
-            Phase::Ended(until) => Some(*until),
+            Phase::Ended(ended) => Some(*ended + REPORT_TIME),
             // A leftover may yet turn into a daemon, and nothing announces that.
-            Phase::Leftovers(ended) if ended.elapsed() < LEFTOVER_WAIT => Some(Instant::after(signals::WINDOW)),
+            Phase::Leftovers(ended) if ended.elapsed() < LEFTOVER_WAIT => Some(Instant::after(DAEMON_CHECK)),
             Phase::Leftovers(_) => Some(Instant::after(LEFTOVER_WAIT)),
             Phase::Stopping(termination) => {
                 let (fd, due) = termination.wakers();
@@ -224,7 +247,7 @@ impl Work for JobWork<'_> {
                 due
             }
         };
-        (fds, earliest([front_due, phase_due, self.relay.next_due().map(Instant::from_boot)]))
+        (fds, earliest([front_due, phase_due, self.job.recheck_at()]))
     }
 
     fn stops_when_lost(&self) -> bool {

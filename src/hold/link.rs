@@ -1,4 +1,4 @@
-//! What the front and the supervisor tell each other, and the supervisor's end of that.
+//! What the supervisor tells the front, and its end of their channel. The front only reports signals.
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -11,8 +11,8 @@ use crate::exit::Exit;
 use crate::model::entry::Ttl;
 use crate::model::name::Name;
 use crate::model::queue::Ticket;
-use crate::model::signals::Receiver;
 use crate::process::group::CallersGroup;
+use crate::process::signals::Report;
 use crate::store::Lease;
 use crate::sys::channel::{Channel, Received};
 use crate::sys::clock::Instant;
@@ -36,6 +36,9 @@ pub enum ToFront {
     JobContinued,
     #[n(5)]
     JobEnded(#[n(0)] Exit),
+    /// Asks for a `Report::CompleteUntil`.
+    #[n(9)]
+    ReportSignals,
     /// The call must begin again, with a new token and a new supervisor.
     #[n(6)]
     StartOver,
@@ -46,10 +49,6 @@ pub enum ToFront {
     #[n(8)]
     Exit(#[n(0)] Exit),
 }
-
-/// The front has only one thing to say: that this signal has reached it, or its witness.
-#[derive(Encode, Decode)]
-pub struct ToSupervisor(#[n(0)] pub Receiver, #[n(1)] pub i32);
 
 /// All that another process needs to carry on with a hold.
 #[derive(Clone, Default, Encode, Decode)]
@@ -68,7 +67,7 @@ pub struct Handover {
 }
 
 pub struct Link {
-    pub channel: Channel<ToFront, ToSupervisor>,
+    pub channel: Channel<ToFront, Report>,
     /// The front's pid.
     pub front: i32,
     pub callers: CallersGroup,

@@ -357,6 +357,10 @@ impl RunCall<'_> {
         work: &mut JobWork,
         quiet_start: Duration,
     ) -> Conclusion {
+        // A job under another's hold has that hold's token, as have processes that are not its own.
+        if self.borrowed.is_none() && !self.is_step() {
+            work.job.recognize_by(|| format!("MUTEX_TOKEN={}", entries.token));
+        }
         let outcome = supervise(entries, self.kind, hold, work, quiet_start);
         // It is recorded first, so that the next in line finds it.
         if let Some(period) = self.period.filter(|_| outcome == Outcome::Exited(0)) {

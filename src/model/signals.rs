@@ -9,6 +9,9 @@ use std::time::Duration;
 /// Long enough for `timeout` or systemd to signal the others too, and short enough not to be noticed.
 pub const WINDOW: Duration = Duration::from_millis(25);
 
+/// How much later than the others the front may notice a signal, on a loaded host.
+const SKEW: Duration = Duration::from_millis(250);
+
 #[derive(Clone, Copy, Debug, PartialEq, minicbor::Encode, minicbor::Decode)]
 #[cbor(index_only)]
 pub enum Receiver {
@@ -41,7 +44,7 @@ pub struct Relay {
 
 impl Relay {
     pub fn report(&mut self, receiver: Receiver, signal: i32, now: Duration) {
-        self.seen.retain(|&(.., at)| at + WINDOW * 2 >= now || !self.pending.is_empty());
+        self.seen.retain(|&(.., at)| at + SKEW >= now || !self.pending.is_empty());
         match receiver {
             // `timeout` signals its child and then its group, and the front gets both.
             Receiver::Front if self.pending.iter().any(|&(pending, _)| pending == signal) => {}
@@ -50,16 +53,11 @@ impl Relay {
         }
     }
 
-    /// When [`Self::take_due`] will have something to decide.
-    pub fn next_due(&self) -> Option<Duration> {
-        self.pending.first().map(|&(_, at)| at + WINDOW)
-    }
-
     /// The signals that have missed the job, in the order in which they came.
     pub fn take_due(&mut self, now: Duration, group: JobGroup) -> Vec<i32> {
         let due: Vec<_> = self.pending.extract_if(.., |&mut (_, at)| at + WINDOW <= now).collect();
         let missed = due.into_iter().filter(|&(signal, at)| {
-            let same = self.seen.extract_if(.., |&mut (_, seen, seen_at)| seen == signal && seen_at + WINDOW >= at);
+            let same = self.seen.extract_if(.., |&mut (_, seen, seen_at)| seen == signal && seen_at + SKEW >= at);
             let receivers: Vec<_> = same.map(|(receiver, ..)| receiver).collect();
             let reached_group = receivers.contains(&Receiver::Witness) && group == JobGroup::Callers;
             !reached_group && !receivers.contains(&Receiver::Supervisor)

@@ -9,7 +9,9 @@ use nix::errno::Errno;
 use super::group::CallersGroup;
 use crate::exit::Exit;
 use crate::sys::exec::{Blueprint, Pending};
-use crate::sys::os::role::Role;
+use crate::sys::clock::Instant;
+use crate::sys::os::process::Handle;
+use crate::sys::os::role::{self, Role};
 use crate::sys::os::{proc, process};
 use crate::sys::process::{ChildEvent, Reaped, own_pid, reap, reap_any};
 use crate::sys::process_id::ProcessId;
@@ -23,6 +25,8 @@ pub struct Job {
     process: Option<Pending>,
     /// Children of this process that are no part of the job.
     strangers: Vec<i32>,
+    /// Set where orphans do not come to this process: a variable that only the job's processes have.
+    marker: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,12 +53,22 @@ impl Job {
     ) -> Result<Self> {
         let pending = Pending::fork(&Blueprint { command, variables, value_bytes, inherited })?;
         let id = process::identify(pending.pid)?;
-        Ok(Self { id, state: JobState::Running, callers, process: Some(pending), strangers: Vec::new() })
+        Ok(Self { id, state: JobState::Running, callers, process: Some(pending), strangers: Vec::new(), marker: None })
     }
 
     /// A job that has become this process's child, since its supervisor died.
     pub fn adopt(id: ProcessId, state: JobState, callers: CallersGroup, strangers: Vec<i32>) -> Self {
-        Self { id, state, callers, process: None, strangers }
+        Self { id, state, callers, process: None, strangers, marker: None }
+    }
+
+    /// Gives a `NAME=VALUE` that only the job's processes have, to find them by if its orphans cannot be adopted.
+    pub fn recognize_by(&mut self, assignment: impl FnOnce() -> String) {
+        self.marker = (!role::adopts_orphans()).then(assignment);
+    }
+
+    /// When to call [`Self::reap`], if no SIGCHLD will say so.
+    pub fn recheck_at(&self) -> Option<Instant> {
+        (self.marker.is_some() && self.exit().is_none()).then(|| Instant::after(Handle::POLL_INTERVAL))
     }
 
     /// Ends a process that was never started.
@@ -73,7 +87,7 @@ impl Job {
 
     /// Waits for the exec, and returns its error if it failed.
     pub fn exec_error(&mut self) -> Option<Errno> {
-        self.process.take()?.exec_error()
+        self.process.as_mut()?.exec_error()
     }
 
     pub fn exit(&self) -> Option<Exit> {
@@ -93,8 +107,14 @@ impl Job {
                 }
                 Reaped::Child(pid, ChildEvent::Ended(_)) => self.strangers.retain(|&stranger| stranger != pid),
                 Reaped::Child(..) => {}
-                Reaped::NothingNew => return Children::Some,
-                Reaped::NoChildren => return Children::None,
+                Reaped::NoChildren if self.marker.is_none() => return Children::None,
+                Reaped::NothingNew | Reaped::NoChildren => {
+                    if self.marker.is_some() && self.process.is_none() && self.exit().is_none() && process::has_ended_here(self.id) {
+                        // It was not this process's child, so its status is lost.
+                        self.state = JobState::Ended(Exit::UNAVAILABLE);
+                    }
+                    return Children::Some;
+                }
             }
         }
     }
@@ -113,6 +133,8 @@ impl Job {
         // One that ends meanwhile leaves its children to this process, so the list is read until it has nothing new.
         loop {
             let mut orphans = proc::children(own_pid());
+            let marked = self.marker.iter().flat_map(|marker| proc::started_with(marker)).collect::<Vec<_>>();
+            orphans.extend(marked.iter().filter(|it| marked.iter().all(|other| other.pid != it.parent)).map(|it| it.pid));
             orphans.retain(|pid| !seen.contains(pid));
             if orphans.is_empty() {
                 return roots;

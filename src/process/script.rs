@@ -40,9 +40,10 @@ fn is_background(process: &Info, siblings: &[Info], owner: &Owner, script: &Info
     if owner.kind == OwnerKind::InteractiveShell {
         return process.ignores(libc::SIGHUP);
     }
-    // A program that waits in system(3) ignores both too, but its child does not.
+    // A program that waits in system(3) ignores both too, but its child does not. Nor does that of a bash subshell.
     let ignores_keyboard = || {
-        let tree = tree::with_descendants(process::identify_read(process));
+        let own = process::identify_read(process);
+        let tree = if process.has_execed { tree::with_descendants(own) } else { own.into_iter().collect() };
         tree.iter().filter_map(|it| proc::info(it.pid)).all(|it| it.ignores(libc::SIGINT) && it.ignores(libc::SIGQUIT))
     };
     let (stdin, null) = (proc::stdin(process.pid), Some(Path::new("/dev/null")));

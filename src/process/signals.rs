@@ -2,16 +2,20 @@
 //!
 //! `model::signals` says what becomes of the reports.
 
-use std::io::{self, PipeReader, Read, Write};
+use std::collections::VecDeque;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use anyhow::Result;
+use minicbor::{Decode, Encode};
+use nix::unistd::getppid;
 
 use super::group::session_of;
 use crate::exit::Exit;
-use crate::model::signals::Receiver;
-use crate::sys::clock::Instant;
+use crate::model::signals::{Receiver, WINDOW};
+use crate::sys::clock::{Instant, earliest};
 use crate::sys::os::proc;
 use crate::sys::os::role::{self, Role};
 use crate::sys::os::signal_queue::{Delivery, Sender, SignalQueue};
@@ -21,9 +25,26 @@ use crate::sys::{poll, signal};
 /// A job that is over by then needs no witness, and no job has set up its handlers sooner.
 const WITNESS_DELAY: Duration = Duration::from_millis(1);
 
+/// How long a witness may take to answer on a loaded host. It takes longer only if it has been stopped.
+const ANSWER_TIME: Duration = Duration::from_millis(500);
+/// What the front asks the witness, and what that answers after reporting all its signals so far.
+const ROLL_CALL: u8 = 0;
+
+#[derive(Encode, Decode)]
+pub enum Report {
+    /// This signal has reached this process, as was noticed then.
+    #[n(0)]
+    Reached(#[n(0)] Receiver, #[n(1)] i32, #[n(2)] Instant),
+    /// Every signal that reached the front or the witness until then has been reported.
+    #[n(1)]
+    CompleteUntil(#[n(0)] Instant),
+}
+
 /// Blocks every signal for good, in this process and in those that it forks.
 pub struct FrontSignals {
-    pub queue: SignalQueue,
+    queue: SignalQueue,
+    /// For each signal that the front has reported, when its window ends.
+    windows: VecDeque<Instant>,
     job: Option<i32>,
     witness: Witness,
     /// The stop signal that came last, unless a CONT has since.
@@ -35,13 +56,13 @@ pub struct FrontSignals {
 enum Witness {
     None,
     Due(Instant),
-    Running(i32, PipeReader),
+    Running(i32, UnixStream),
 }
 
 impl FrontSignals {
     pub fn new() -> Result<Self> {
         Ok(Self {
-            queue: SignalQueue::new()?,
+            queue: SignalQueue::new()?, windows: VecDeque::new(),
             job: None,
             witness: Witness::None,
             suspension: None,
@@ -58,8 +79,29 @@ impl FrontSignals {
         if let Witness::Running(pid, _) = self.witness { Some(pid) } else { None }
     }
 
-    /// Every signal since the last call, by whom it reached.
-    pub fn take(&mut self) -> Vec<(Receiver, i32)> {
+    /// What has happened since the last call.
+    pub fn take(&mut self) -> Vec<Report> {
+        if matches!(self.witness, Witness::Due(at) if at.has_passed()) {
+            self.summon_witness();
+        }
+        let now = Instant::now();
+        let is_due = self.windows.front().is_some_and(|&end| end <= now);
+        // The witness is asked, so that nothing depends on how soon it is scheduled.
+        let witnessed = if is_due { self.call_witness() } else { self.hear_witness(Instant::now()) };
+        let mut reports = self.take_own();
+        let numbers = witnessed.into_iter().filter(|&number| number != ROLL_CALL);
+        reports.extend(numbers.map(|number| Report::Reached(Receiver::Witness, number.into(), Instant::now())));
+        self.windows.retain(|&end| end > now);
+        reports.extend(is_due.then_some(Report::CompleteUntil(now)));
+        reports
+    }
+
+    /// Makes the next [`Self::take`] end in a [`Report::CompleteUntil`].
+    pub fn report_now(&mut self) {
+        self.windows.push_front(Instant::now());
+    }
+
+    fn take_own(&mut self) -> Vec<Report> {
         let mut reports = Vec::new();
         while let Some(Delivery { number, sender }) = self.queue.next() {
             match number {
@@ -79,42 +121,45 @@ impl FrontSignals {
                 (Sender::Kernel, libc::SIGHUP | libc::SIGCONT) => session_of(0) != Some(own_pid()),
                 (Sender::Kernel, _) => true,
             };
-            reports.push((Receiver::Front, number));
-            reports.extend(reached_group.then_some((Receiver::Witness, number)));
+            let now = Instant::now();
+            self.windows.push_back(now + WINDOW);
+            reports.push(Report::Reached(Receiver::Front, number, now));
+            reports.extend(reached_group.then_some(Report::Reached(Receiver::Witness, number, now)));
         }
-        reports.extend(self.hear_witness().into_iter().map(|number| (Receiver::Witness, number.into())));
         reports
     }
 
-    fn hear_witness(&mut self) -> Vec<u8> {
-        match &mut self.witness {
-            Witness::Due(at) if at.has_passed() => self.witness = self.start_witness().unwrap_or(Witness::None),
-            Witness::Running(_, reports) if poll::is_ready(&*reports) => {
-                let mut numbers = [0; 64];
-                match reports.read(&mut numbers) {
-                    Ok(count @ 1..) => return numbers[..count].to_vec(),
-                    _ => self.dismiss_witness(),
-                }
+    fn call_witness(&mut self) -> Vec<u8> {
+        let Witness::Running(pid, socket) = &mut self.witness else { return Vec::new() };
+        if proc::info(*pid).is_some_and(|witness| witness.activity == proc::Activity::Stopped) {
+            signal::send(*pid, libc::SIGCONT);
+        }
+        let _ = socket.write(&[ROLL_CALL]);
+        let (until, mut heard) = (Instant::after(ANSWER_TIME), Vec::new());
+        while !heard.contains(&ROLL_CALL) && !until.has_passed() && self.witness().is_some() {
+            heard.extend(self.hear_witness(until));
+        }
+        heard
+    }
+
+    fn hear_witness(&mut self, until: Instant) -> Vec<u8> {
+        let mut numbers = [0; 64];
+        if let Witness::Running(_, socket) = &mut self.witness
+            && poll::wait(&[socket.as_fd()], Some(until)).is_ok_and(|ready| ready[0])
+        {
+            match socket.read(&mut numbers) {
+                Ok(count @ 1..) => return numbers[..count].to_vec(),
+                _ => self.dismiss_witness(),
             }
-            _ => {}
         }
         Vec::new()
     }
 
-    fn start_witness(&self) -> Result<Witness> {
-        let (reader, mut writer) = io::pipe()?;
-        if let Fork::Parent(pid) = process::fork()? {
-            return Ok(Witness::Running(pid, reader));
+    /// Starts the witness now, if one is due at all.
+    pub fn summon_witness(&mut self) {
+        if let Witness::Due(_) = self.witness {
+            self.witness = start_witness().unwrap_or(Witness::None);
         }
-        role::rename(Role::Witness);
-        drop(reader);
-        // The pipe polls as ready once the front has ended.
-        while poll::wait(&[self.queue.as_fd(), writer.as_fd()], None).is_ok_and(|ready| !ready[1]) {
-            while let Some(delivery) = self.queue.next() {
-                let _ = writer.write(&[delivery.number as u8]);
-            }
-        }
-        process::exit(Exit::SUCCESS)
     }
 
     pub fn dismiss_witness(&mut self) {
@@ -158,10 +203,31 @@ impl FrontSignals {
 
     /// [`Self::take`] is due when one of these is ready, or at that time.
     pub fn wakers(&self) -> (Vec<BorrowedFd<'_>>, Option<Instant>) {
+        let window_ends = self.windows.front().copied();
         match &self.witness {
-            Witness::None => (vec![self.queue.as_fd()], None),
-            Witness::Due(at) => (vec![self.queue.as_fd()], Some(*at)),
-            Witness::Running(_, reports) => (vec![self.queue.as_fd(), reports.as_fd()], None),
+            Witness::None => (vec![self.queue.as_fd()], window_ends),
+            Witness::Due(at) => (vec![self.queue.as_fd()], earliest([Some(*at), window_ends])),
+            Witness::Running(_, socket) => (vec![self.queue.as_fd(), socket.as_fd()], window_ends),
         }
     }
+}
+
+fn start_witness() -> Result<Witness> {
+    let (fronts_end, mut socket) = UnixStream::pair()?;
+    if let Fork::Parent(pid) = process::fork()? {
+        return Ok(Witness::Running(pid, fronts_end));
+    }
+    role::rename(Role::Witness);
+    drop(fronts_end);
+    let Ok(queue) = SignalQueue::new() else { process::exit(Exit::UNAVAILABLE) };
+    while let Ok(ready) = poll::wait(&[queue.as_fd(), socket.as_fd()], None) {
+        // It ends with the front.
+        if ready[1] && !matches!(socket.read(&mut [0]), Ok(1)) {
+            break;
+        }
+        let from_others = std::iter::from_fn(|| queue.next()).filter(|it| it.sender != Sender::Process(getppid().as_raw()));
+        let numbers: Vec<_> = from_others.map(|it| it.number as u8).chain(ready[1].then_some(ROLL_CALL)).collect();
+        let _ = socket.write_all(&numbers);
+    }
+    process::exit(Exit::SUCCESS)
 }

@@ -58,6 +58,8 @@ impl Pending {
         }
         drop(socket);
         os::role::set_name(os::role::Role::Job);
+        // A signal sent to it while it waits acts now, and not on the command later.
+        signal::restore_inherited();
         let mut length = 0;
         while let Ok(more @ 1..) = childs_socket.read(&mut assignments[length..]) {
             length += more;
@@ -69,7 +71,6 @@ impl Pending {
             environment.push(assignment.as_ptr());
         }
         environment.push(ptr::null());
-        signal::restore_inherited();
         // SAFETY: `fcntl` touches no memory. Both lists are of C strings that live until the exec, and end in null.
         unsafe {
             for fd in blueprint.inherited {

@@ -95,7 +95,11 @@ pub fn find() -> Result<Owner> {
         ))
     };
     let no_caller = || refuse("there is no calling process to be the owner");
-    let Caller { process, command, .. } = search().ok_or_else(no_caller)?;
+    let Some(Caller { process, command, .. }) = search() else {
+        let is_hidden = proc::lineage(own_pid()).last().is_some_and(|top| top.parent != 0);
+        let hidden = || Exit::USAGE.because("/proc hides the caller, as under hidepid; name the owner with --owner $$");
+        return Err(if is_hidden { hidden() } else { no_caller() });
+    };
     // A container's first process may be the script itself. Otherwise it has only adopted this one.
     let adopted = process.pid == 1 && super::group::session_of(0) != Some(process.session);
     if adopted || (SERVICES.contains(&process.name.to_lowercase().as_str()) && !command.is_interpreter()) {

@@ -109,6 +109,15 @@ pub fn children(pid: i32) -> Vec<i32> {
     lists.iter().flat_map(|list| list.split_whitespace()).filter_map(|child| child.parse().ok()).collect()
 }
 
+/// The processes that were started with this `NAME=VALUE` in their environment.
+pub fn started_with(assignment: &str) -> Vec<Info> {
+    let has_it = |pid: &i32| {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|it| it == assignment.as_bytes())
+    };
+    all_pids().into_iter().filter(has_it).filter_map(info).collect()
+}
+
 pub fn is_single_threaded() -> bool {
     // The directory has a link for each thread. An emulator's own threads are there too, but not in the count that it reports.
     fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3)

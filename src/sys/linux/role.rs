@@ -66,9 +66,13 @@ pub fn set_name(role: Role) {
 }
 
 /// Makes this process the parent of the orphans below it, so that it can find them and wait for them.
-/// qemu-user refuses, and there a job's orphans get away.
 pub fn adopt_orphans() {
     let _ = prctl::set_child_subreaper(true);
+}
+
+/// False under qemu-user, which refuses.
+pub fn adopts_orphans() -> bool {
+    prctl::get_child_subreaper() == Ok(true)
 }
 
 pub fn forbid_core_file() {

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-/// After a fork, each process reads its own signals from its copy.
+/// A forked process needs one of its own, since gVisor wakes only the process that made it.
 pub struct SignalQueue(SignalFd);
 
 pub struct Delivery {
