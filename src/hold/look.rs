@@ -88,7 +88,7 @@ impl Turn<'_> {
             Verdict::Withdrawn(why) => return Ok(Look::Done(Acquired::Refused(Refusal::Withdrawn(why)))),
             Verdict::Displaced => return Err(displaced()),
             Verdict::ReadMore => return Ok(Look::ReadMore),
-            Verdict::Settling(_) => (unwatched(first), Cause::Settling),
+            Verdict::Settling => (unwatched(first), Cause::Settling),
             Verdict::Admitted(_) if self.is_suspended => (unwatched(first), Cause::Queue),
             Verdict::Admitted(names) => match self.flocks.take(names, claim.needed(snapshot.locks.len()))? {
                 Taken::Busy(name) => (unwatched(name), Cause::Flock),

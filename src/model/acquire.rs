@@ -53,8 +53,8 @@ pub enum Verdict {
     /// A grant was committed, but the reply was lost.
     Holding(Granted),
     Blocked(Obstacle),
-    /// The server grants nothing for this long. Every caller waits that out.
-    Settling(Duration),
+    /// The server grants nothing just now. Every caller waits that out.
+    Settling,
     /// The snapshot leaves out waiters that may matter.
     ReadMore,
     Conflict(Revision),
@@ -138,8 +138,8 @@ pub fn assess(claim: &Claim, snapshot: &Snapshot) -> Verdict {
     if let Some(read) = conflict(claim.terms.if_revision, &snapshot.locks[0]) {
         return Verdict::Conflict(read);
     }
-    if let Some(left) = snapshot.settling {
-        return Verdict::Settling(left);
+    if snapshot.settling.is_some() {
+        return Verdict::Settling;
     }
     // With more names blocked than it can spare, those are enough to sleep on.
     let spare = snapshot.locks.len() - claim.needed(snapshot.locks.len());

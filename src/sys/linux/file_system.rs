@@ -78,7 +78,8 @@ pub fn is_private_to_service(path: &Path) -> bool {
 /// The pids that hold flock(2) on a file. Trying the lock instead could lock someone out.
 pub fn flock_holders(file: &Metadata) -> Vec<Option<i32>> {
     let place = (major(file.dev()), minor(file.dev()), file.ino());
-    let locks = procfs::locks().unwrap_or_default().into_iter();
+    // The kernel lists them a page at a time, and skips some if others go meanwhile.
+    let locks = (0..3).flat_map(|_| procfs::locks().unwrap_or_default());
     let on_file = locks.filter(|lock| (u64::from(lock.devmaj), u64::from(lock.devmin), lock.inode) == place);
     on_file.filter(|lock| lock.lock_type == procfs::LockType::FLock).map(|lock| lock.pid).collect()
 }
