@@ -151,7 +151,8 @@ fn split<'a>(rest: &'a str, parameters: &[&str]) -> (&'a str, &'a str, &'a str) 
     (login, location, query)
 }
 
-fn endpoint(text: &str, default_port: u16) -> Result<Endpoint> {
+/// Reads `HOST[:PORT]`.
+pub fn endpoint(text: &str, default_port: u16) -> Result<Endpoint> {
     let (host, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((host, port)) if host.parse::<std::net::Ipv6Addr>().is_ok() => (host, port),
         _ => text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c)).unwrap_or(text.len())),

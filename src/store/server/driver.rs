@@ -81,6 +81,8 @@ pub struct Shard(pub u16);
 
 impl Shard {
     const BITS: u32 = 10;
+    #[cfg(feature = "postgres")]
+    pub const COUNT: u16 = 1 << Self::BITS;
 
     pub fn of(name: &Name) -> Self {
         Self((name.hash() >> (64 - Self::BITS)) as u16)

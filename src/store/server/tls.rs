@@ -20,20 +20,29 @@ use crate::store::url::Secrets;
 
 /// Trusts the certificates of `cacert`, or else the system's, and presents the client's if there is one.
 pub fn config(secrets: &Secrets) -> Result<ClientConfig> {
-    let provider = provider();
+    config_with(secrets, verifier(secrets)?)
+}
+
+/// The checks that [`config`] makes of a server.
+pub fn verifier(secrets: &Secrets) -> Result<Arc<dyn ServerCertVerifier>> {
     let trusted = match &secrets.roots {
         Some(pem) => certificates(pem).context("the cacert file is malformed")?,
         None => rustls_native_certs::load_native_certs().certs,
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(trusted.iter().cloned());
-    let standard = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
+    let standard = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
     let standard =
         standard.ok().context("there is no certificate to trust; give ?cacert=FILE with that of the server's CA")?;
+    Ok(Arc::new(Verifier { standard, trusted }))
+}
+
+pub fn config_with(secrets: &Secrets, verifier: Arc<dyn ServerCertVerifier>) -> Result<ClientConfig> {
+    let provider = provider();
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { standard, trusted }));
+        .with_custom_certificate_verifier(verifier);
     Ok(match &secrets.client {
         Some((cert, key)) => builder.with_client_cert_resolver(Arc::new(identity(cert, key, &provider)?)),
         None => builder.with_no_client_auth(),

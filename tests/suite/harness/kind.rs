@@ -1,5 +1,6 @@
 //! The kinds of store. A new kind needs a variant, a line in [`Kind::ALL`] and an arm in [`Kind::start_shared_server`].
 
+use std::net::SocketAddr;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ pub enum Kind {
     Local,
     Redis,
     Etcd,
+    Postgres,
 }
 
 impl Kind {
@@ -23,18 +25,25 @@ impl Kind {
         Self::Redis,
         #[cfg(feature = "etcd")]
         Self::Etcd,
+        #[cfg(feature = "postgres")]
+        Self::Postgres,
     ];
 
-    /// The server, and what its URLs have between `://` and the query. `ADDRESS` stands for its address.
-    fn start_shared_server(self) -> (Server, &'static str) {
+    fn start_shared_server(self) -> Server {
         match self {
             Self::Local => unreachable!("a local store has no server"),
             Self::Redis => {
                 let server = Server::redis(unused_address(), "").started();
                 server.outlast(LEASE);
-                (server, "ADDRESS")
+                server
             }
-            Self::Etcd => (Server::etcd(unused_address(), "").started(), "ADDRESS"),
+            Self::Etcd => Server::etcd(unused_address(), "").started(),
+            Self::Postgres => {
+                let server = Server::postgres(unused_address(), "-c max_connections=400").started();
+                // Some tests call as that user.
+                server.psql("CREATE ROLE nobody LOGIN SUPERUSER");
+                server
+            }
         }
     }
 
@@ -43,14 +52,18 @@ impl Kind {
         format!("{self:?}").to_lowercase()
     }
 
+    /// The URL, with no query, of a server of this kind.
+    pub fn url(self, address: SocketAddr) -> String {
+        format!("{}://{address}{}", self.scheme(), if self == Self::Postgres { "/postgres" } else { "" })
+    }
+
     /// The URL, with no query, of the server that all tests share. The first call starts it.
     pub fn shared_url(self) -> &'static str {
         static SHARED: [OnceLock<(String, Mutex<Server>)>; Kind::ALL.len()] = [const { OnceLock::new() }; _];
         let index = Self::ALL.iter().position(|&kind| kind == self).expect("this kind is not compiled in");
         let (url, _server) = SHARED[index].get_or_init(|| {
-            let (server, place) = self.start_shared_server();
-            let place = place.replace("ADDRESS", &server.address.to_string());
-            (format!("{}://{place}", self.scheme()), Mutex::new(server))
+            let server = self.start_shared_server();
+            (self.url(server.address), Mutex::new(server))
         });
         url
     }

@@ -67,9 +67,12 @@ impl Server {
     pub fn create_cluster(&self) {
         let options = format!("-D data -U {} --auth trust --no-locale --encoding UTF8 --no-sync", superuser());
         self.run_as_server(&format!("{} {options}", program("initdb")));
-        // Clients come from all over 127.0.0.0/8.
-        let rules = "local all all trust\nhost all all all trust\nhost replication all all trust\n";
-        self.write_file("data/pg_hba.conf", rules);
+        self.admit("host all all all trust\nhost replication all all trust");
+    }
+
+    /// Sets the lines of pg_hba.conf for the next start. [`Self::psql`] keeps its way in.
+    pub fn admit(&self, rules: &str) {
+        self.write_file("data/pg_hba.conf", &format!("local all all trust\n{rules}\n"));
     }
 
     /// Writes a file in [`Self::dir`] that only the server may read.

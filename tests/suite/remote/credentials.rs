@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::site::{SHORT_LEASE, Site};
-use crate::harness::{Kind, Launch, Store, on_every_server, tests, unused_address};
+use crate::harness::{Kind, Launch, Server, Store, on_every_server, tests, unused_address};
 
 tests!(
     #[cfg(feature = "redis")]
@@ -33,6 +33,13 @@ fn guarded(kind: Kind) -> Site {
         let manual = include_str!("../../../docs/stores/redis.md");
         let rules = manual.lines().find_map(|line| line.strip_prefix("ACL SETUSER NAME on >PASSWORD ")).unwrap();
         return Site::start(kind, &format!("--requirepass other --user alice on >{PASSWORD} {rules}"));
+    }
+    if kind == Kind::Postgres {
+        let server = Server::postgres(unused_address(), "");
+        server.admit("host all all all scram-sha-256");
+        let server = server.started();
+        server.psql(&format!("CREATE ROLE alice LOGIN PASSWORD '{PASSWORD}'; CREATE SCHEMA mutex AUTHORIZATION alice"));
+        return Site { kind, server };
     }
     let site = Site::start(kind, "--bcrypt-cost 4");
     for step in [
@@ -79,7 +86,7 @@ fn a_password_is_used_and_never_shown(kind: Kind) {
 fn a_password_is_not_shown_in_errors(kind: Kind) {
     let (scheme, address) = (kind.scheme(), unused_address());
     for (url, code) in [
-        (format!("{scheme}://alice:{ESCAPED}@{address}"), 69),
+        (kind.url(address).replace("://", &format!("://alice:{ESCAPED}@")), 69),
         (format!("{scheme}://alice:{ESCAPED}@{address}?lease=soon"), 64),
         (format!("{scheme}://alice:{ESCAPED}@{}:port", address.ip()), 64),
         (format!("{scheme}://{address}?password={ESCAPED}"), 64),

@@ -1,5 +1,5 @@
-//! What only Redis and etcd face: connections, credentials, leases and failures.
-#![cfg(any(feature = "redis", feature = "etcd"))]
+//! What only the stores on a server face: connections, credentials, leases and failures.
+#![cfg(feature = "server")]
 
 mod clocks;
 mod credentials;
@@ -8,6 +8,8 @@ mod etcd;
 mod leases;
 mod lost_lease;
 mod outages;
+#[cfg(feature = "postgres")]
+mod postgres;
 pub mod proxy;
 #[cfg(feature = "redis")]
 mod redis;

@@ -26,7 +26,7 @@ on_every_server!(
 
 fn an_unreachable_store_is_69_for_every_command(kind: Kind) {
     let address = unused_address();
-    let store = Store::at(format!("{}://{address}", kind.scheme()));
+    let store = Store::at(kind.url(address));
     let calls = [
         "run a -q --on-locked succeed -- echo ran",
         "run a --wait 0.5 -- echo ran",
@@ -47,7 +47,7 @@ fn an_unreachable_store_is_69_for_every_command(kind: Kind) {
 
 fn a_server_that_never_answers_is_69(kind: Kind) {
     let listener = TcpListener::bind(unused_address()).unwrap();
-    let store = Store::at(format!("{}://{}", kind.scheme(), listener.local_addr().unwrap()));
+    let store = Store::at(kind.url(listener.local_addr().unwrap()));
     store.mutex("run a -- echo ran").run().exits(69).prints("");
 }
 

@@ -18,13 +18,17 @@ impl Site {
     }
 
     pub fn start_at(kind: Kind, address: SocketAddr, options: &str) -> Self {
-        let server = if kind == Kind::Redis { Server::redis } else { Server::etcd };
+        let server = match kind {
+            Kind::Redis => Server::redis,
+            Kind::Postgres => Server::postgres,
+            _ => Server::etcd,
+        };
         Self { kind, server: server(address, options).started() }
     }
 
     /// With the short lease.
     pub fn url(&self) -> String {
-        format!("{}://{}?lease={SHORT_LEASE}s", self.kind.scheme(), self.server.address)
+        format!("{}?lease={SHORT_LEASE}s", self.kind.url(self.server.address))
     }
 
     pub fn store(&self) -> Store {
@@ -35,6 +39,11 @@ impl Site {
     pub fn keys(&self) -> Vec<String> {
         let listing = match self.kind {
             Kind::Redis => self.server.redis_cli("keys *"),
+            Kind::Postgres => self.server.psql(
+                "SELECT 'mutex.entries ' || id FROM mutex.entries UNION ALL
+                 SELECT 'mutex.shards ' || shard FROM mutex.shards WHERE ledger IS NOT NULL UNION ALL
+                 SELECT 'mutex.logs ' || log FROM mutex.logs GROUP BY log",
+            ),
             _ => self.server.etcdctl("get --keys-only --from-key !"),
         };
         listing.lines().filter(|key| !key.is_empty()).map(String::from).collect()
@@ -43,8 +52,11 @@ impl Site {
     /// Ends the server, and starts it again with no data.
     pub fn restart_empty(&mut self) {
         self.server.kill();
-        if self.kind == Kind::Etcd {
+        if self.kind != Kind::Redis {
             std::fs::remove_dir_all(self.server.dir().join("data")).unwrap();
+        }
+        if self.kind == Kind::Postgres {
+            self.server.create_cluster();
         }
         self.server.start();
     }

@@ -40,17 +40,17 @@ make nameless $leaf
 make alone-nameless"#;
 
 /// Replaces `server.pem` with one of version 1, which is what OpenSSL before 3.2 signs by default.
-const MAKE_VERSION_1: &str = "openssl req -new -key server.key -subj /CN=server |
+pub const MAKE_VERSION_1: &str = "openssl req -new -key server.key -subj /CN=server |
     openssl x509 -req -CA ca.pem -CAkey ca.key -out server.pem && openssl x509 -in server.pem -noout -text";
 
-struct Secured {
+pub struct Secured {
     kind: Kind,
-    address: SocketAddr,
+    pub address: SocketAddr,
     files: TempDir,
 }
 
 impl Secured {
-    fn new(kind: Kind) -> Self {
+    pub fn new(kind: Kind) -> Self {
         needs_program("openssl");
         let (address, files) = (unused_address(), TempDir::new().unwrap());
         let mut make = command("sh");
@@ -59,13 +59,26 @@ impl Secured {
     }
 
     #[track_caller]
-    fn sh(&self, script: &str) -> String {
+    pub fn sh(&self, script: &str) -> String {
         command("sh").args(["-c", script]).current_dir(&self.files).run().exits(0).stdout
     }
 
     /// Puts the directory of the certificates in place of each `@`.
-    fn located(&self, text: &str) -> String {
+    pub fn located(&self, text: &str) -> String {
         text.replace('@', &format!("{}/", self.files.path().display()))
+    }
+
+    /// Not yet started. It reads no key that others can.
+    pub fn postgres(&self, identity: &str) -> Server {
+        let server = Server::postgres(self.address, "-c ssl=on -c ssl_ca_file=ca.crt");
+        for (from, to) in [
+            (&*format!("{identity}.pem"), "server.crt"),
+            (&format!("{identity}.key"), "server.key"),
+            ("ca.pem", "ca.crt"),
+        ] {
+            server.write_file(&format!("data/{to}"), &std::fs::read_to_string(self.files.path().join(from)).unwrap());
+        }
+        server
     }
 
     fn serve(&self, identity: &str, verify_clients: bool) -> Server {
@@ -77,6 +90,14 @@ impl Secured {
                  --tls-ca-cert-file @ca.pem --tls-auth-clients {verify}"
             );
             Server::redis(address, &self.located(&options))
+        } else if self.kind == Kind::Postgres {
+            let server = self.postgres(identity);
+            server.admit(if verify_clients {
+                "hostssl all all all trust clientcert=verify-ca"
+            } else {
+                "hostssl all all all trust"
+            });
+            server
         } else {
             let verify = if verify_clients { "--client-cert-auth --trusted-ca-file @ca.pem" } else { "" };
             let options = format!(
@@ -89,8 +110,10 @@ impl Secured {
     }
 
     fn store(&self, parameters: &str) -> Store {
-        let (scheme, address) = (self.kind.scheme(), self.address);
-        Store::at(format!("{scheme}s://{address}?lease={SHORT_LEASE}s{}", self.located(parameters)))
+        let url = self.kind.url(self.address);
+        let url =
+            if self.kind == Kind::Postgres { url + "?sslmode=verify-full&" } else { url.replace("://", "s://") + "?" };
+        Store::at(format!("{url}lease={SHORT_LEASE}s{}", self.located(parameters)))
     }
 }
 
@@ -117,7 +140,8 @@ fn the_server_is_verified(kind: Kind) {
     assert_refused(&trusting, "certificate");
     assert_refused(&secured.store("&cacert=@stranger.pem"), "certificate");
     assert_refused(&secured.store("&cacert=@missing.pem"), "missing.pem");
-    assert_refused(&Store::at(format!("{}://{}", kind.scheme(), secured.address)), "mutex: ");
+    let without_tls = if kind == Kind::Postgres { "?sslmode=disable" } else { "" };
+    assert_refused(&Store::at(kind.url(secured.address) + without_tls), "mutex: ");
 
     server.kill();
     let _impostor = secured.serve("elsewhere", false);
