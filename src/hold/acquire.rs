@@ -74,8 +74,8 @@ pub fn acquire(entries: &mut Entries, link: &Link, bid: Bid, claimant: &mut dyn 
         )),
         (left, acquired) => {
             if left.is_ok() {
- entries::keep_up(&mut *entries.store);
- }
+                entries::keep_up(&mut *entries.store);
+            }
             acquired
         }
     }

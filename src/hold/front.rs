@@ -21,8 +21,8 @@ use crate::process::signals::{FrontSignals, Report};
 use crate::store::Restart;
 use crate::sys::channel::{self, Channel, Received};
 use crate::sys::clock::{Instant, earliest};
-use crate::sys::os::signal_queue::SignalQueue;
 use crate::sys::os::role::{self, Role};
+use crate::sys::os::signal_queue::SignalQueue;
 use crate::sys::os::{proc, process::namespace};
 use crate::sys::process::{self, ChildEvent, Fork, Reaped, own_pid};
 use crate::sys::process_id::ProcessId;
@@ -74,7 +74,8 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
         let (channel, theirs) = channel::pair()?;
         let Fork::Parent(supervisor) = process::fork().inspect_err(|_| entries.store.close())? else {
             drop(channel);
-            let link = Link { channel: theirs, front, callers, signals: SignalQueue::new()? };
+            let link =
+                Link { channel: theirs, front, callers, signals: SignalQueue::new()?, is_front_ready: false.into() };
             role::rename(Role::Supervisor);
             role::adopt_orphans();
             link.finish(&match call.supervise(&mut entries, &link, ticket) {
@@ -99,10 +100,10 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
             End::SupervisorDied => {
                 emit(Event::SupervisorDied);
                 if let Some(Started { id, state, handover }) = front.job.take() {
-                    front.signals.summon_witness();
-let job = Job::adopt(id, state, callers, strangers(id, front.signals));
+                    let job = Job::adopt(id, state, callers, strangers(id, front.signals));
                     return Ok(conclude(call.take_over(&mut entries, front.signals, job, handover)));
                 }
+                front.signals.dismiss_witness();
                 withdraw(&mut entries);
                 if tries >= RESTARTS {
                     bail!("its supervisor process keeps being killed; is the host out of memory?");
@@ -201,11 +202,15 @@ impl Front<'_> {
                 self.job = Some(Started { id, state: JobState::Running, handover });
             }
             ToFront::Handover(handover) => self.job.as_mut()?.handover = handover,
+            ToFront::JobPrepared => {
+                self.signals.summon_witness();
+                self.channel.offer(&Report::Ready);
+            }
             ToFront::ReportSignals => self.signals.report_now(),
             ToFront::JobStopped => self.signals.job_stopped(),
             ToFront::JobContinued => self.signals.job_continued(),
             ToFront::JobEnded(exit) => {
-                self.signals.job_ended();
+                self.signals.job_continued();
                 self.job.as_mut()?.state = JobState::Ended(exit);
             }
             ToFront::Return(exit) => return Some(End::Exit(exit)),

@@ -122,11 +122,14 @@ impl<'a> JobWork<'a> {
             Report::Reached(receiver, number, at) => {
                 self.relay.report(receiver, number, at.since_boot());
                 match (receiver, number) {
-                    (Receiver::Front, libc::SIGTERM | libc::SIGINT) => self.is_told_to_stop |= !signal::is_ignored(number),
+                    (Receiver::Front, libc::SIGTERM | libc::SIGINT) => {
+                        self.is_told_to_stop |= !signal::is_ignored(number)
+                    }
                     (Receiver::Witness | Receiver::Supervisor, libc::SIGTERM) => self.term_receivers.push(receiver),
                     _ => {}
                 }
             }
+            Report::Ready => {}
             Report::CompleteUntil(at) => {
                 self.reported_until = Some(at);
                 let missed = self.relay.take_due(at.since_boot(), self.job.callers().of_job(self.job.id.pid));

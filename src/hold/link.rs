@@ -1,5 +1,6 @@
 //! What the supervisor tells the front, and its end of their channel. The front only reports signals.
 
+use std::cell::Cell;
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
@@ -25,28 +26,31 @@ use crate::sys::{poll, signal};
 pub enum ToFront {
     #[n(0)]
     Queued(#[n(0)] Ticket),
-    /// From here on, signals are the job's.
+    /// The job is about to start. Asks for a `Report::Ready`.
     #[n(1)]
-    Started(#[n(0)] ProcessId, #[n(1)] Handover),
+    JobPrepared,
+    /// From here on, signals are the job's.
     #[n(2)]
-    Handover(#[n(0)] Handover),
+    Started(#[n(0)] ProcessId, #[n(1)] Handover),
     #[n(3)]
-    JobStopped,
+    Handover(#[n(0)] Handover),
     #[n(4)]
-    JobContinued,
+    JobStopped,
     #[n(5)]
+    JobContinued,
+    #[n(6)]
     JobEnded(#[n(0)] Exit),
     /// Asks for a `Report::CompleteUntil`.
-    #[n(9)]
+    #[n(7)]
     ReportSignals,
     /// The call must begin again, with a new token and a new supervisor.
-    #[n(6)]
+    #[n(8)]
     StartOver,
     /// Exit now. The supervisor stays, to hold for a script or for what a job left running.
-    #[n(7)]
+    #[n(9)]
     Return(#[n(0)] Exit),
     /// Exit once the supervisor has.
-    #[n(8)]
+    #[n(10)]
     Exit(#[n(0)] Exit),
 }
 
@@ -73,6 +77,7 @@ pub struct Link {
     pub callers: CallersGroup,
     /// The supervisor's own signals.
     pub signals: SignalQueue,
+    pub is_front_ready: Cell<bool>,
 }
 
 /// The front has died, or has been told to, before the work began.
@@ -92,6 +97,7 @@ impl Link {
     pub fn check(&self) -> Result<()> {
         loop {
             match self.channel.receive() {
+                Received::Message(Report::Ready) => self.is_front_ready.set(true),
                 Received::Message(_) => {}
                 Received::Nothing => return Ok(()),
                 Received::Closed => return Err(Abandoned.into()),
@@ -103,6 +109,16 @@ impl Link {
     pub fn sleep(&self, time: Duration) -> Result<()> {
         poll::wait(&[self.as_fd()], Some(Instant::after(time)))?;
         self.check()
+    }
+
+    /// Waits for the answer to [`ToFront::JobPrepared`], unless the front takes so long that it must have been stopped.
+    pub fn await_front(&self) -> Result<()> {
+        let until = Instant::after(Duration::from_millis(500));
+        self.check()?;
+        while !self.is_front_ready.get() && !until.has_passed() {
+            self.sleep(until.remaining())?;
+        }
+        Ok(())
     }
 
     /// As by Ctrl-Z. The front reports the CONT that ends it.

@@ -9,10 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::acquire::{Bid, acquire};
-use super::look::Acquired;
 use super::entries::{self, Entries};
 use super::front::{self, Call, Conclude};
 use super::link::{Handover, Link, ToFront};
+use super::look::Acquired;
 use super::outcome::{Conclusion, WaitDisplay};
 use super::request::{Ownership, Request};
 use super::retry::Deadline;

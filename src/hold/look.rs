@@ -33,35 +33,34 @@ pub enum Look {
 
 /// `scope` is for a caller that must read more than usual.
 pub fn look(waiting: &mut Waiting, scope: Option<Scope>) -> Result<Look> {
-        let renewal = waiting.renew_if_due()?;
-        let Waiting { entries, link, claimant, claim, deadline, .. } = waiting;
-        let Entries { store, names, flocks, .. } = &mut **entries;
-        let mut turn = Turn {
-            flocks,
-            claimant: &mut **claimant,
-            proof_of_life: store.proof_of_life().map(|fd| fd.try_clone_to_owned()).transpose()?,
-            may_wait: !deadline.has_passed(),
-            is_suspended: claim.has_joined && link.is_front_suspended(),
-        };
-        // The claim as it was last offered. If the reply is lost, the store may have it so.
-        let mut offered = None;
-        let look = store.change(names, scope.unwrap_or_else(|| claim.scope()), |snapshot, commit| {
-            let mut claim = claim.clone();
-            acquire::take_ticket(&mut claim, snapshot);
-            let look = turn.decide(&mut claim, snapshot, commit)?;
-            offered = (claim.has_joined || matches!(look, Look::Done(_))).then_some(claim);
-            Ok(look)
-        });
-        if let Some(offered) = offered {
-            *claim = Claim { has_joined: claim.has_joined || look.is_ok(), ..offered };
-        }
-        match look? {
-            look @ Look::Done(Acquired::Granted(_)) if claim.entry.kind == Kind::Detached => Ok(look),
-            _ if renewal == Renewal::Over => Err(displaced()),
-            look => Ok(look),
-        }
+    let renewal = waiting.renew_if_due()?;
+    let Waiting { entries, link, claimant, claim, deadline, .. } = waiting;
+    let Entries { store, names, flocks, .. } = &mut **entries;
+    let mut turn = Turn {
+        flocks,
+        claimant: &mut **claimant,
+        proof_of_life: store.proof_of_life().map(|fd| fd.try_clone_to_owned()).transpose()?,
+        may_wait: !deadline.has_passed(),
+        is_suspended: claim.has_joined && link.is_front_suspended(),
+    };
+    // The claim as it was last offered. If the reply is lost, the store may have it so.
+    let mut offered = None;
+    let look = store.change(names, scope.unwrap_or_else(|| claim.scope()), |snapshot, commit| {
+        let mut claim = claim.clone();
+        acquire::take_ticket(&mut claim, snapshot);
+        let look = turn.decide(&mut claim, snapshot, commit)?;
+        offered = (claim.has_joined || matches!(look, Look::Done(_))).then_some(claim);
+        Ok(look)
+    });
+    if let Some(offered) = offered {
+        *claim = Claim { has_joined: claim.has_joined || look.is_ok(), ..offered };
     }
-
+    match look? {
+        look @ Look::Done(Acquired::Granted(_)) if claim.entry.kind == Kind::Detached => Ok(look),
+        _ if renewal == Renewal::Over => Err(displaced()),
+        look => Ok(look),
+    }
+}
 
 fn displaced() -> anyhow::Error {
     Restart("the store keeps losing this call's place in the queue; check its health").into()

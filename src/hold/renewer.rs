@@ -61,7 +61,9 @@ impl<Out, In> Mailbox<Out, In> {
 
     /// `None` once the other end has been dropped.
     pub fn take(&self) -> Option<Vec<In>> {
-        let is_closed = matches!((&self.bell).read(&mut [0; 64]), Ok(0));
+        let is_closed = (&self.bell)
+            .read(&mut [0; 64])
+            .map_or_else(|error| error.kind() != io::ErrorKind::WouldBlock, |count| count == 0);
         (!is_closed).then(|| self.incoming.try_iter().collect())
     }
 }

@@ -8,12 +8,12 @@ use anyhow::{Result, bail};
 use jiff::tz::TimeZone;
 
 use super::acquire::{Bid, acquire};
-use super::look::Acquired;
 use super::entries::{self, Entries};
 use super::event::{Event, emit};
 use super::front::{self, Call, Conclude};
 use super::job_work::{Front, JobWork};
 use super::link::{Handover, Link, ToFront};
+use super::look::Acquired;
 use super::nesting::Nesting;
 use super::outcome::{Conclusion, Refusal, WaitDisplay};
 use super::request::{JobSpec, Manner, Request, STORE_VARIABLE};
@@ -32,7 +32,6 @@ use crate::model::release::Departure;
 use crate::model::snapshot::Scope;
 use crate::model::stamp::Stamp;
 use crate::model::token::Token;
-use crate::process::group::CallersGroup;
 use crate::process::job::{Job, JobState};
 use crate::process::owner::Command;
 use crate::process::signals::FrontSignals;
@@ -112,7 +111,7 @@ struct RunCall<'a> {
 struct PendingJob<'a> {
     spec: &'a JobSpec,
     value_bytes: usize,
-    callers: CallersGroup,
+    link: &'a Link,
     background_caller: Option<&'a PipeWriter>,
     job: Option<Job>,
 }
@@ -131,7 +130,9 @@ impl Claimant for PendingJob<'_> {
         self.job.iter_mut().for_each(|job| _ = job.reap());
         self.job.take_if(|job| job.state != JobState::Running).into_iter().for_each(Job::discard);
         if self.job.is_none() {
-            self.job = Some(Job::prepare(&self.spec.command, &VARIABLES, self.value_bytes, inherited, self.callers)?);
+            self.link.channel.offer(&ToFront::JobPrepared);
+            self.job =
+                Some(Job::prepare(&self.spec.command, &VARIABLES, self.value_bytes, inherited, self.link.callers)?);
         }
         Ok(self.job.as_ref().map(|job| job.id))
     }
@@ -168,13 +169,8 @@ impl Call for RunCall<'_> {
         let background_caller = self.background_caller.take();
         let name_bytes: usize = self.all_names.iter().map(|name| name.as_str().len() + 1).sum();
         let value_bytes = 2 * name_bytes + self.request.address.text().len() + 128;
-        let mut pending = PendingJob {
-            spec: self.spec,
-            value_bytes,
-            callers: link.callers,
-            background_caller: background_caller.as_ref(),
-            job: None,
-        };
+        let mut pending =
+            PendingJob { spec: self.spec, value_bytes, link, background_caller: background_caller.as_ref(), job: None };
         let (mut job, hold) = match self.start(entries, link, ticket, &mut pending) {
             Ok(Start::Running(job, hold)) => (job, hold),
             Ok(Start::Never(conclusion)) => return Ok(conclusion),
@@ -297,7 +293,7 @@ impl RunCall<'_> {
             grant.slot.to_string(),
             self.request.address.text().to_owned(),
         ];
-        link.check()?;
+        link.await_front()?;
         let Some(mut job) = pending.job.take() else { bail!("the job has no process") };
         link.channel.send(&ToFront::Started(job.id, hold.clone()));
         job.start(&VARIABLES, &values)?;
@@ -368,7 +364,7 @@ impl RunCall<'_> {
             let recorded = retry(|| logs::record_success(&mut *entries.store, name, period.success(name)));
             recorded.unwrap_or_else(|error| emit(Event::SuccessNotRecorded(&error)));
         }
-                entries.release(if work.has_run_unlocked { Outcome::Stopped(Ending::Lost) } else { outcome.clone() });
+        entries.release(if work.has_run_unlocked { Outcome::Stopped(Ending::Lost) } else { outcome.clone() });
         match outcome {
             Outcome::Stopped(ending) => Conclusion::Stopped(ending),
             _ => Conclusion::Finished(work.job.exit().unwrap_or(Exit::UNAVAILABLE)),

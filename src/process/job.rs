@@ -8,8 +8,8 @@ use nix::errno::Errno;
 
 use super::group::CallersGroup;
 use crate::exit::Exit;
-use crate::sys::exec::{Blueprint, Pending};
 use crate::sys::clock::Instant;
+use crate::sys::exec::{Blueprint, Pending};
 use crate::sys::os::process::Handle;
 use crate::sys::os::role::{self, Role};
 use crate::sys::os::{proc, process};
@@ -109,7 +109,11 @@ impl Job {
                 Reaped::Child(..) => {}
                 Reaped::NoChildren if self.marker.is_none() => return Children::None,
                 Reaped::NothingNew | Reaped::NoChildren => {
-                    if self.marker.is_some() && self.process.is_none() && self.exit().is_none() && process::has_ended_here(self.id) {
+                    if self.marker.is_some()
+                        && self.process.is_none()
+                        && self.exit().is_none()
+                        && process::has_ended_here(self.id)
+                    {
                         // It was not this process's child, so its status is lost.
                         self.state = JobState::Ended(Exit::UNAVAILABLE);
                     }
@@ -134,7 +138,8 @@ impl Job {
         loop {
             let mut orphans = proc::children(own_pid());
             let marked = self.marker.iter().flat_map(|marker| proc::started_with(marker)).collect::<Vec<_>>();
-            orphans.extend(marked.iter().filter(|it| marked.iter().all(|other| other.pid != it.parent)).map(|it| it.pid));
+            orphans
+                .extend(marked.iter().filter(|it| marked.iter().all(|other| other.pid != it.parent)).map(|it| it.pid));
             orphans.retain(|pid| !seen.contains(pid));
             if orphans.is_empty() {
                 return roots;

@@ -4,8 +4,8 @@
 
 use std::collections::VecDeque;
 use std::io::{Read, Write};
-use std::os::unix::net::UnixStream;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,15 +15,12 @@ use nix::unistd::getppid;
 use super::group::session_of;
 use crate::exit::Exit;
 use crate::model::signals::{Receiver, WINDOW};
-use crate::sys::clock::{Instant, earliest};
+use crate::sys::clock::Instant;
 use crate::sys::os::proc;
 use crate::sys::os::role::{self, Role};
 use crate::sys::os::signal_queue::{Delivery, Sender, SignalQueue};
 use crate::sys::process::{self, Fork, own_pid};
 use crate::sys::{poll, signal};
-
-/// A job that is over by then needs no witness, and no job has set up its handlers sooner.
-const WITNESS_DELAY: Duration = Duration::from_millis(1);
 
 /// How long a witness may take to answer on a loaded host. It takes longer only if it has been stopped.
 const ANSWER_TIME: Duration = Duration::from_millis(500);
@@ -38,6 +35,9 @@ pub enum Report {
     /// Every signal that reached the front or the witness until then has been reported.
     #[n(1)]
     CompleteUntil(#[n(0)] Instant),
+    /// The witness is in place, if one could be had.
+    #[n(2)]
+    Ready,
 }
 
 /// Blocks every signal for good, in this process and in those that it forks.
@@ -46,25 +46,25 @@ pub struct FrontSignals {
     /// For each signal that the front has reported, when its window ends.
     windows: VecDeque<Instant>,
     job: Option<i32>,
-    witness: Witness,
+    witness: Option<Witness>,
     /// The stop signal that came last, unless a CONT has since.
     suspension: Option<i32>,
     job_is_stopped: bool,
 }
 
 /// A process in the caller's group that does nothing but report the signals that it gets.
-enum Witness {
-    None,
-    Due(Instant),
-    Running(i32, UnixStream),
+struct Witness {
+    pid: i32,
+    socket: UnixStream,
 }
 
 impl FrontSignals {
     pub fn new() -> Result<Self> {
         Ok(Self {
-            queue: SignalQueue::new()?, windows: VecDeque::new(),
+            queue: SignalQueue::new()?,
+            windows: VecDeque::new(),
             job: None,
-            witness: Witness::None,
+            witness: None,
             suspension: None,
             job_is_stopped: false,
         })
@@ -72,18 +72,14 @@ impl FrontSignals {
 
     pub fn job_started(&mut self, pid: i32) {
         self.job = Some(pid);
-        self.witness = Witness::Due(Instant::after(WITNESS_DELAY));
     }
 
     pub fn witness(&self) -> Option<i32> {
-        if let Witness::Running(pid, _) = self.witness { Some(pid) } else { None }
+        self.witness.as_ref().map(|witness| witness.pid)
     }
 
     /// What has happened since the last call.
     pub fn take(&mut self) -> Vec<Report> {
-        if matches!(self.witness, Witness::Due(at) if at.has_passed()) {
-            self.summon_witness();
-        }
         let now = Instant::now();
         let is_due = self.windows.front().is_some_and(|&end| end <= now);
         // The witness is asked, so that nothing depends on how soon it is scheduled.
@@ -130,7 +126,7 @@ impl FrontSignals {
     }
 
     fn call_witness(&mut self) -> Vec<u8> {
-        let Witness::Running(pid, socket) = &mut self.witness else { return Vec::new() };
+        let Some(Witness { pid, socket }) = &mut self.witness else { return Vec::new() };
         if proc::info(*pid).is_some_and(|witness| witness.activity == proc::Activity::Stopped) {
             signal::send(*pid, libc::SIGCONT);
         }
@@ -144,7 +140,7 @@ impl FrontSignals {
 
     fn hear_witness(&mut self, until: Instant) -> Vec<u8> {
         let mut numbers = [0; 64];
-        if let Witness::Running(_, socket) = &mut self.witness
+        if let Some(Witness { socket, .. }) = &mut self.witness
             && poll::wait(&[socket.as_fd()], Some(until)).is_ok_and(|ready| ready[0])
         {
             match socket.read(&mut numbers) {
@@ -155,16 +151,16 @@ impl FrontSignals {
         Vec::new()
     }
 
-    /// Starts the witness now, if one is due at all.
+    /// Without one, a signal to the group may reach the job twice, which is no reason not to run it.
     pub fn summon_witness(&mut self) {
-        if let Witness::Due(_) = self.witness {
-            self.witness = start_witness().unwrap_or(Witness::None);
+        if self.witness.is_none() {
+            self.witness = start_witness().ok();
         }
     }
 
     pub fn dismiss_witness(&mut self) {
         // Unless another part of this process has reaped it, its pid cannot be another's.
-        if let Witness::Running(pid, _reports) = std::mem::replace(&mut self.witness, Witness::None)
+        if let Some(Witness { pid, socket: _socket }) = self.witness.take()
             && let process::Reaped::NothingNew | process::Reaped::Child(_, process::ChildEvent::Stopped) =
                 process::check_child(pid)
         {
@@ -187,13 +183,6 @@ impl FrontSignals {
         self.job_is_stopped = false;
     }
 
-    pub fn job_ended(&mut self) {
-        self.job_is_stopped = false;
-        if let Witness::Due(_) = self.witness {
-            self.witness = Witness::None;
-        }
-    }
-
     /// The shell takes its terminal back only when its own child stops.
     pub fn follow_job_into_suspension(&mut self) {
         if let Some(stop) = self.suspension.take_if(|_| self.job_is_stopped || self.job.is_none()) {
@@ -203,21 +192,19 @@ impl FrontSignals {
 
     /// [`Self::take`] is due when one of these is ready, or at that time.
     pub fn wakers(&self) -> (Vec<BorrowedFd<'_>>, Option<Instant>) {
-        let window_ends = self.windows.front().copied();
-        match &self.witness {
-            Witness::None => (vec![self.queue.as_fd()], window_ends),
-            Witness::Due(at) => (vec![self.queue.as_fd()], earliest([Some(*at), window_ends])),
-            Witness::Running(_, socket) => (vec![self.queue.as_fd(), socket.as_fd()], window_ends),
-        }
+        let witness = self.witness.as_ref().map(|witness| witness.socket.as_fd());
+        (witness.into_iter().chain([self.queue.as_fd()]).collect(), self.windows.front().copied())
     }
 }
 
 fn start_witness() -> Result<Witness> {
     let (fronts_end, mut socket) = UnixStream::pair()?;
     if let Fork::Parent(pid) = process::fork()? {
-        return Ok(Witness::Running(pid, fronts_end));
+        return Ok(Witness { pid, socket: fronts_end });
     }
     role::rename(Role::Witness);
+    // It has the front's descriptors, which must close when the front dies.
+    role::die_with_parent();
     drop(fronts_end);
     let Ok(queue) = SignalQueue::new() else { process::exit(Exit::UNAVAILABLE) };
     while let Ok(ready) = poll::wait(&[queue.as_fd(), socket.as_fd()], None) {
@@ -225,7 +212,8 @@ fn start_witness() -> Result<Witness> {
         if ready[1] && !matches!(socket.read(&mut [0]), Ok(1)) {
             break;
         }
-        let from_others = std::iter::from_fn(|| queue.next()).filter(|it| it.sender != Sender::Process(getppid().as_raw()));
+        let from_others =
+            std::iter::from_fn(|| queue.next()).filter(|it| it.sender != Sender::Process(getppid().as_raw()));
         let numbers: Vec<_> = from_others.map(|it| it.number as u8).chain(ready[1].then_some(ROLL_CALL)).collect();
         let _ = socket.write_all(&numbers);
     }

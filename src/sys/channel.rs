@@ -44,10 +44,10 @@ impl<Out: Encode<()>, In: for<'a> Decode<'a, ()>> Channel<Out, In> {
     /// Never waits.
     pub fn receive(&self) -> Received<In> {
         let measure = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_PEEK | MsgFlags::MSG_TRUNC;
-        match recv(self.socket.as_raw_fd(), &mut [0], measure) {
-            Ok(0) => Received::Closed,
-            // The other end closed with messages unread. Its own are still to come.
-            Err(Errno::ECONNRESET) => self.receive(),
+        let peek = || recv(self.socket.as_raw_fd(), &mut [0], measure);
+        // A reset means that the other end closed with messages unread. Its own may still be there.
+        match peek().or_else(|error| if error == Errno::ECONNRESET { peek() } else { Err(error) }) {
+            Ok(0) | Err(Errno::ECONNRESET) => Received::Closed,
             Err(_) => Received::Nothing,
             Ok(length) => {
                 let mut bytes = vec![0; length];

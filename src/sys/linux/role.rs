@@ -75,6 +75,11 @@ pub fn adopts_orphans() -> bool {
     prctl::get_child_subreaper() == Ok(true)
 }
 
+/// Works even if this process is stopped then.
+pub fn die_with_parent() {
+    let _ = prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
+}
+
 pub fn forbid_core_file() {
     let _ = prctl::set_dumpable(false);
 }
