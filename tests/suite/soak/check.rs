@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::excuse::{Excuses, JOB_FAILURE};
@@ -24,6 +25,14 @@ pub enum Breach {
 pub struct Finding<'a> {
     pub breach: Breach,
     calls: Vec<&'a Call>,
+}
+
+impl Finding<'_> {
+    /// The part of the journal that its calls span.
+    pub fn lines(&self) -> Range<usize> {
+        let spans = self.calls.iter().map(|call| call.lines.call.clone());
+        spans.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end)).unwrap()
+    }
 }
 
 impl fmt::Display for Finding<'_> {

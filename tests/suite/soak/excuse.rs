@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::fault::Harm;
-use super::journal::{Call, Events};
+use super::journal::{Call, Events, overlap};
 use super::plan::{PAUSE_TTL, Style};
 use super::servers::Trouble;
 use crate::harness::LEASE;
@@ -14,10 +14,6 @@ const INNER_FAILURE: i32 = 3;
 /// What it exits with on purpose.
 pub const JOB_FAILURE: i32 = 4;
 
-fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
-    one.start < other.end && other.start < one.end
-}
-
 /// The limits under which work may go on after its hold.
 #[derive(Clone, Copy, Debug)]
 pub enum Limit {
@@ -26,6 +22,8 @@ pub enum Limit {
     ForcedLock,
     /// Deleting stored state can end a hold that has no process.
     DeletedHold,
+    /// Nothing is left to show a hold whose `mutex` processes and whose store are both gone.
+    OrphanedAndDeleted,
     /// On a server, a hold whose `mutex` processes are all dead lasts only for its lease.
     OrphanedOnServer,
     FrozenHost,
@@ -56,8 +54,7 @@ impl<'a> Excuses<'a> {
         };
         let mut intruders: Vec<_> = calls.iter().filter(intrudes).collect();
         intruders.sort_by_key(|call| call.lines.call.start);
-        let damage = calls.iter().filter(|call| call.harm() == Some(Harm::Damage)).map(|call| &call.lines.fault);
-        let mishaps: Vec<_> = damage.chain(events.outages.iter().map(|outage| &outage.lines)).cloned().collect();
+        let mishaps: Vec<_> = events.mishaps().map(|(lines, _)| lines).collect();
         let healing = |mishap: &Range<usize>| {
             let spans = calls.iter().map(|call| &call.lines.call);
             let ends = spans.filter(|span| overlap(span, mishap)).map(|span| span.end);
@@ -99,13 +96,14 @@ impl<'a> Excuses<'a> {
         let (style, last) = (call.plan.style, call.lines.work.as_ref()?.last());
         let is_script = style.uses_lock() && style != Style::Step;
         let forces = |other: &Call| other.plan.style == Style::Force && other.lines.call.start < last;
-        let is_local = self.events.is_local;
+        let (is_local, is_orphan) = (self.events.is_local, call.harm() == Some(Harm::Orphan));
         let mut splits = self.events.outages.iter().filter(|outage| outage.trouble == Trouble::ReplacedWhileFrozen);
         let limits = [
             (is_script && Self::may_have_expired(call), Limit::ExpiredLock),
             (is_script && self.met(call, forces), Limit::ForcedLock),
             (is_local && style == Style::Detached && self.saw_mishap(&call.lines.call), Limit::DeletedHold),
-            (!is_local && call.harm() == Some(Harm::Orphan) && call.elapsed > LEASE / 2, Limit::OrphanedOnServer),
+            (is_local && is_orphan && self.saw_mishap(&call.lines.call), Limit::OrphanedAndDeleted),
+            (!is_local && is_orphan && call.elapsed > LEASE / 2, Limit::OrphanedOnServer),
             (call.harm() == Some(Harm::Freeze), Limit::FrozenHost),
             (splits.any(|split| overlap(&split.lines, &call.lines.call)), Limit::TwoPrimaries),
         ];

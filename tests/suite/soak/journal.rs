@@ -45,6 +45,25 @@ pub struct Events {
     pub is_local: bool,
 }
 
+impl Events {
+    /// Each damage to the local store and each fault of the server, with an account of it.
+    pub fn mishaps(&self) -> impl Iterator<Item = (Range<usize>, String)> {
+        let damage = self.calls.iter().filter_map(|call| match &call.fault {
+            Some((Harm::Damage, account)) => Some((call.lines.fault.clone(), account.clone())),
+            _ => None,
+        });
+        damage.chain(self.outages.iter().map(|outage| (outage.lines.clone(), format!("{:?}", outage.trouble))))
+    }
+
+    pub fn mishaps_during(&self, lines: &Range<usize>) -> Vec<(Range<usize>, String)> {
+        self.mishaps().filter(|(mishap, _)| overlap(mishap, lines)).collect()
+    }
+}
+
+pub fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
+    one.start < other.end && other.start < one.end
+}
+
 /// A fault of the server, until it grants again.
 #[derive(Debug)]
 pub struct Outage {

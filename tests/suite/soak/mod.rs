@@ -79,11 +79,8 @@ fn soak(store: &Store, servers: Option<&mut dyn Servers>) {
     let events = Soak::new(store, size, Vec::new()).run(seed, servers);
     let findings = check::findings(&events);
     eprintln!("soak of {} with seed {seed}, in {:.0?}:\n{}", store.address, start.elapsed(), journal::summary(&events));
-    if !findings.is_empty() {
-        events.outages.iter().for_each(|outage| eprintln!("{outage:?}"));
-    }
     for finding in findings.iter().take(10) {
-        eprintln!("{finding}");
+        eprintln!("{finding}meanwhile: {:?}", events.mishaps_during(&finding.lines()));
     }
     assert_eq!(findings.len(), 0, "breaches of the contract");
 
