@@ -14,6 +14,10 @@ pub fn replica() -> anyhow::Error {
     outage("it is a replica; give the address of the primary")
 }
 
+pub fn no_hello() -> anyhow::Error {
+    anyhow!("it does not take HELLO 3; mutex needs Redis 6.2 or later, with RESP3")
+}
+
 pub fn is_outage(error: &anyhow::Error) -> bool {
     error.is::<Outage>()
 }
@@ -29,9 +33,7 @@ pub fn explain(error: &ServerError) -> anyhow::Error {
     match code.unwrap_or(error.code()) {
         "NOAUTH" | "WRONGPASS" => anyhow!("it refused the login; {LOGIN_FIX}"),
         // The server's own words for this quote the password.
-        code if code == "NOPROTO" || text.to_uppercase().contains("HELLO") => {
-            anyhow!("it does not take HELLO 3; mutex needs Redis 6.2 or later, with RESP3")
-        }
+        code if code == "NOPROTO" || text.to_uppercase().contains("HELLO") => no_hello(),
         code if code == "NOPERM" || text.contains("user executing") || text.contains("ACL") => {
             anyhow!("{text}; the user needs the keys and channels under the prefix, and {COMMANDS}")
         }

@@ -123,6 +123,8 @@ impl Primary {
             !survey.server().is_ok_and(|server| server.mode == Mode::Sentinel),
             "it is a Sentinel; write the store as redis+sentinel://HOST[:PORT][,HOST...]/SERVICE"
         );
+        // Valkey asks for a login even when it does not know the command that carries one.
+        ensure!(settings.login.is_none() || !has_code(&logged_in[0], "NOAUTH"), errors::no_hello());
         logged_in.into_iter().try_for_each(parse::<()>)?;
         if let Some(target) = survey.redirection(&primary.target.address) {
             return Ok(Opened::Elsewhere(target));

@@ -1,9 +1,10 @@
 //! A primary and its replica under Sentinel.
 
 use std::fs;
+use std::net::Ipv4Addr;
 
 use super::{assert_kept, host_and_port, redis, replica_of, replicate, wait_for_info};
-use crate::harness::{Launch, Server, Store, eventually, tests, unused_address};
+use crate::harness::{Launch, Server, Store, eventually, needs_program, tests, unused_address, unused_address_on};
 use crate::remote::proxy::Proxy;
 use crate::remote::site::{SHORT_LEASE, Site};
 
@@ -13,6 +14,8 @@ tests!(
     no_job_on_the_old_primary_overlaps_one_on_the_new,
     a_job_and_a_detached_grant_follow_an_address_that_is_switched_late,
     a_renewal_on_the_old_primary_is_made_again_on_the_new,
+    the_loss_of_a_replica_stops_no_job,
+    tls_reaches_a_primary_that_is_named_only_by_its_ip_address,
     the_wrong_kind_of_url_gets_the_right_one,
     sentinels_may_have_the_same_password_or_none_or_their_own,
 );
@@ -127,6 +130,42 @@ fn a_renewal_on_the_old_primary_is_made_again_on_the_new() {
     proxy.switch_to(group.replica.server.address);
     renewal.finish().exits(0);
     assert_ne!(expiry(&group.replica.store())[..10], before[..10]);
+}
+
+fn the_loss_of_a_replica_stops_no_job() {
+    let mut group = Group::start();
+    let store = group.store();
+    let holder = store.hold("a");
+    let waiter = store.queue("a");
+    group.replica.server.kill();
+    wait_for_info(&group.primary, "connected_slaves:0");
+    store.assert_free("b");
+    assert_kept(&store, "a");
+    holder.release();
+    waiter.granted().release();
+}
+
+fn tls_reaches_a_primary_that_is_named_only_by_its_ip_address() {
+    needs_program("openssl");
+    let files = Store::local();
+    let make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=redis \
+                -addext subjectAltName=DNS:localhost -keyout key.pem -out cert.pem";
+    files.sh(make).run().exits(0);
+    let [cert, key] = ["cert.pem", "key.pem"].map(|file| files.path(file).display().to_string());
+    let tls = |port: u16, before: &str| {
+        let settings = ["port 0", &format!("tls-port {port}"), "tls-auth-clients no", "tls-replication yes"];
+        let paths =
+            [format!("tls-cert-file {cert}"), format!("tls-ca-cert-file {cert}"), format!("tls-key-file {key}")];
+        settings.map(String::from).iter().chain(&paths).map(|line| format!("{before}{line}\n")).collect::<String>()
+    };
+    let (primary, sentinel) = (unused_address(), unused_address_on(Ipv4Addr::LOCALHOST));
+    let _primary = Server::redis(primary, &tls(primary.port(), "--")).started();
+    let lines = format!("{}sentinel monitor main {} {} 1", tls(sentinel.port(), ""), primary.ip(), primary.port());
+    let _sentinel = Server::sentinel(sentinel, &lines).started();
+
+    let url = format!("rediss+sentinel://localhost:{}/main?lease={SHORT_LEASE}s", sentinel.port());
+    Store::at(format!("{url}&cacert={cert}")).assert_free("a");
+    Store::at(url).mutex("run a -- echo ran").run().exits(69).prints("").says("certificate");
 }
 
 fn the_wrong_kind_of_url_gets_the_right_one() {
