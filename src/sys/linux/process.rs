@@ -29,7 +29,10 @@ pub fn namespace() -> Result<u64> {
             BootId::Kernels(id) | BootId::Containers(id) => id,
             BootId::Hidden => xxh64(nix::unistd::gethostname()?.as_encoded_bytes(), 0),
         };
-        Ok(xxh64(fs::read_link("/proc/self/ns/pid")?.as_os_str().as_encoded_bytes(), host))
+        let link = fs::read_link("/proc/self/ns/pid")?.into_os_string().into_encoded_bytes();
+        // Linux numbers namespaces with ten digits. gVisor's shorter numbers differ from process to process.
+        let is_linuxs = link.iter().filter(|byte| byte.is_ascii_digit()).count() >= 10;
+        Ok(xxh64(if is_linuxs { &link } else { &[] }, host))
     };
     if let Some(&known) = NAMESPACE.get() {
         return Ok(known);
