@@ -40,11 +40,21 @@ pub struct Relay {
     pending: Vec<(i32, Duration)>,
     /// What the others got lately.
     seen: Vec<(Receiver, i32, Duration)>,
+    /// Whether a stop signal has been passed on, and no CONT since.
+    owes_cont: bool,
+}
+
+fn is_stop(signal: i32) -> bool {
+    matches!(signal, libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)
 }
 
 impl Relay {
     pub fn report(&mut self, receiver: Receiver, signal: i32, now: Duration) {
         self.seen.retain(|&(.., at)| at + SKEW >= now || !self.pending.is_empty());
+        // The kernel drops a pending stop signal at a CONT, so the others may never report it.
+        if (receiver, signal) == (Receiver::Front, libc::SIGCONT) {
+            self.pending.retain(|&(pending, _)| !is_stop(pending));
+        }
         match receiver {
             // `timeout` signals its child and then its group, and the front gets both.
             Receiver::Front if self.pending.iter().any(|&(pending, _)| pending == signal) => {}
@@ -60,7 +70,11 @@ impl Relay {
             let same = self.seen.extract_if(.., |&mut (_, seen, seen_at)| seen == signal && seen_at + SKEW >= at);
             let receivers: Vec<_> = same.map(|(receiver, ..)| receiver).collect();
             let reached_group = receivers.contains(&Receiver::Witness) && group == JobGroup::Callers;
-            !reached_group && !receivers.contains(&Receiver::Supervisor)
+            let is_missed = !reached_group && !receivers.contains(&Receiver::Supervisor);
+            // A CONT to the group may have come just before the stop signal that was passed on.
+            let is_owed = signal == libc::SIGCONT && std::mem::take(&mut self.owes_cont);
+            self.owes_cont |= is_missed && is_stop(signal);
+            is_missed || is_owed
         });
         missed.map(|(signal, _)| signal).collect()
     }
