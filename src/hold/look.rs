@@ -52,7 +52,8 @@ pub fn look(waiting: &mut Waiting, scope: Option<Scope>) -> Result<Look> {
         offered = (claim.has_joined || matches!(look, Look::Done(_))).then_some(claim);
         Ok(look)
     });
-    if let Some(offered) = offered {
+    // A call with --replace must be the newest when it joins, so a failed try leaves it no ticket.
+    if let Some(offered) = offered.filter(|_| look.is_ok() || claim.terms.replace.is_none()) {
         *claim = Claim { has_joined: claim.has_joined || look.is_ok(), ..offered };
     }
     match look? {

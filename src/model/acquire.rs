@@ -197,9 +197,14 @@ pub fn read_revision(lock: &Lock, now: Stamp, commit: &mut Commit) -> Revision {
     revision
 }
 
-/// Gives the caller a ticket, if it has none yet.
+/// Gives the caller a ticket, if it has none yet. A commit whose reply was lost may have stored one.
 pub fn take_ticket(claim: &mut Claim, snapshot: &Snapshot) {
-    if claim.entry.ticket == Ticket::MAX {
+    if claim.entry.ticket != Ticket::MAX {
+        return;
+    }
+    if let Some(own) = snapshot.locks.iter().find_map(|lock| lock.find(claim.token())) {
+        (claim.entry.ticket, claim.entry.since) = (own.ticket, own.since);
+    } else {
         let seen = snapshot.locks.iter().flat_map(|lock| &lock.records).map(|record| record.ticket.saturating_add(1));
         claim.entry.ticket = seen.fold(snapshot.next_ticket, Ticket::max).min(Ticket::MAX - 1);
         claim.entry.since = snapshot.now;

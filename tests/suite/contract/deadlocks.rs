@@ -1,6 +1,6 @@
 //! Callers that hold one lock and ask for another.
 
-use crate::harness::{Launch, Process, Store, eventually, on_every_store};
+use crate::harness::{Launch, Process, Store, on_every_store};
 
 on_every_store!(
     a_script_passes_a_waiter_for_its_lock,
@@ -98,6 +98,7 @@ fn scripts_that_share_a_lock_both_pass(store: &Store) {
     let mut holders = [(); 2].map(|()| script(store, "a --slots 2", &ask("b")));
     let waiter = store.queue("a b --slots 2");
     holders.iter_mut().for_each(|holder| holder.send_line(""));
+    holders.iter_mut().for_each(|holder| assert_eq!(holder.read_line(), "got"));
     holders.into_iter().for_each(assert_gets_it);
     waiter.granted().release();
 }
@@ -177,7 +178,7 @@ fn a_wait_that_a_stranger_can_end_is_no_cycle(store: &Store) {
     let mut second = script(store, "b", &ask("a --slots 2"));
     let_queue(&mut first);
     let_queue(&mut second);
-    eventually("both wait", || store.waiters("a").len() == 1);
+    store.assert_taken("b --wait 0.2");
     stranger.release();
     assert_gets_it(second);
     assert_gets_it(first);
