@@ -4,7 +4,7 @@ use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use jiff::tz::TimeZone;
 
 use super::acquire::{Bid, acquire};
@@ -293,10 +293,13 @@ impl RunCall<'_> {
             grant.slot.to_string(),
             self.request.address.text().to_owned(),
         ];
+        link.callers
+            .leave(pending.job.as_ref().map(|job| job.id.pid))
+            .context("cannot put the job in the caller's process group")?;
         link.await_front()?;
         let Some(mut job) = pending.job.take() else { bail!("the job has no process") };
         link.channel.send(&ToFront::Started(job.id, hold.clone()));
-        job.start(&VARIABLES, &values)?;
+        job.start(&VARIABLES, &values);
         Ok(Start::Running(Box::new(job), hold))
     }
 

@@ -25,9 +25,15 @@ impl CallersGroup {
 
     /// Puts the job, if there is one, in the caller's group, and this process in a session of its own.
     pub fn leave(self, job: Option<i32>) -> nix::Result<()> {
-        // A group's leader cannot start a session.
-        if getpgrp().as_raw() != self.group {
-            job.into_iter().chain([0]).try_for_each(|pid| setpgid(Pid::from_raw(pid), Pid::from_raw(self.group)))?;
+        let set_group = |pid, group| setpgid(Pid::from_raw(pid), Pid::from_raw(group));
+        // A group's leader cannot start a session, and gVisor hangs if one is started from the group of a child.
+        // So this process passes through a group that the job makes for it.
+        match job {
+            _ if self.group == 0 => {}
+            Some(job) => [(job, job), (0, job), (job, self.group)]
+                .into_iter()
+                .try_for_each(|(pid, group)| set_group(pid, group))?,
+            None => set_group(0, self.group)?,
         }
         setsid().map(drop)
     }

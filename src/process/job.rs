@@ -79,10 +79,8 @@ impl Job {
         }
     }
 
-    pub fn start(&mut self, variables: &[&str], values: &[String]) -> Result<()> {
-        self.callers.leave(Some(self.id.pid))?;
+    pub fn start(&mut self, variables: &[&str], values: &[String]) {
         self.process.iter_mut().for_each(|process| process.start(variables, values));
-        Ok(())
     }
 
     /// Waits for the exec, and returns its error if it failed.

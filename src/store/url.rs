@@ -172,7 +172,7 @@ pub fn decode(text: &str) -> Result<String> {
 pub fn first_line(path: &Path) -> Result<String> {
     let text =
         fs::read_to_string(path).with_context(|| format!("cannot read the password file '{}'", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default().to_owned())
+    Ok(text.trim_start_matches('\u{feff}').split(['\r', '\n']).next().unwrap_or_default().to_owned())
 }
 
 pub fn read_pem(path: &str) -> Result<Vec<u8>> {
