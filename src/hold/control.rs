@@ -224,7 +224,13 @@ pub fn cancel(selection: &Selection) -> Result<Vec<Sighting>> {
         let edited = edit(&mut *selected.store, batch, scope, |_, lock, waiter, commit| {
             waiter.is_waiting().then(|| release::cancel(&lock.name, waiter, &by, commit)).is_some()
         })?;
-        done.extend(edited.done.into_iter().chain(edited.perhaps_done));
+        done.extend(edited.done);
+        if !edited.perhaps_done.is_empty() {
+            // They are out of the queue, but that may be because their turn came first.
+            let now = inspect::read(&mut *selected.store, std::slice::from_ref(&batch[0].name), 0)?;
+            let is_granted = |it: &Sighting| now.locks[0].find(it.record.token).is_some_and(|it| it.grant().is_some());
+            done.extend(edited.perhaps_done.into_iter().filter(|it| !is_granted(it)));
+        }
     }
     done.reverse();
     if let Some(prefix) = selection.token.as_ref().filter(|_| done.is_empty()) {

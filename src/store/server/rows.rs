@@ -172,9 +172,13 @@ impl View {
     fn row_write(&self, write: &Write, now: Stamp) -> Result<RowWrite> {
         let before = write.before.as_ref().and_then(|before| self.find(&write.name, before.key()));
         let old = before.filter(|before| is_format_1(&before.bytes)).map(|old| &old.record);
+        // Its `mutex` cannot follow the row into this format, so only a `lock` that ends here may be touched.
+        let goes_on = write.after.as_ref().is_some_and(Entry::is_working);
         ensure!(
-            old.is_none_or(|old| !matches!(old.kind, Kind::Run(_)) || old.liveness != Liveness::Attended),
-            "{} is held by a job under mutex 0.1.0, which this mutex cannot reach; it is free when that job ends",
+            old.is_none_or(|old| old.kind == Kind::Detached
+                || old.liveness != Liveness::Attended
+                || (old.kind == Kind::Lock && !goes_on)),
+            "{} is held under mutex 0.1.0, which this mutex cannot reach; it is free when that job or script ends",
             write.name
         );
         let timer = |after: &Entry| match after.retention() {

@@ -19,11 +19,15 @@ fn bytes_sent(site: &Site) -> f64 {
 
 fn a_join_and_a_hand_off_cost_no_more_in_a_long_queue() {
     let site = Site::start(Kind::Etcd, "");
-    let [short, long] = [10, 100].map(|length| {
+    let [short, long] = [5, 100].map(|length| {
         // With this lease nobody renews meanwhile.
         let store = Store::at(format!("etcd://{}?lease=1h&prefix={length}", site.server.address));
         let mut holder = store.hold("a");
-        let mut queue: VecDeque<_> = (0..length).map(|_| store.queue("a")).collect();
+        let mut queue: VecDeque<_> = (0..10).map(|_| store.queue("a")).collect();
+        // These are frozen, since a waiter that has waited long reads the queue once for its message.
+        let crowd = Store::at(&store.address);
+        let _crowd: Vec<_> = (0..length).map(|_| crowd.queue("a")).collect();
+        crowd.suspend_mutex_processes();
         let before = bytes_sent(&site);
         for _ in 0..10 {
             queue.push_back(store.queue("a"));
@@ -32,7 +36,7 @@ fn a_join_and_a_hand_off_cost_no_more_in_a_long_queue() {
         }
         bytes_sent(&site) - before
     });
-    assert!(long < short * 1.5, "{short} bytes with 10 waiters, and {long} with 100");
+    assert!(long < short * 1.5, "{short} bytes in the short queue, and {long} in the long one");
 }
 
 fn history_and_timers_do_not_pile_up() {
