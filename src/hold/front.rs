@@ -86,6 +86,7 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
                 }
                 concluded => ToFront::Exit(conclude(concluded)),
             });
+            entries.store.disconnect();
             process::exit(Exit::SUCCESS)
         };
         drop(theirs);

@@ -348,7 +348,11 @@ impl<D: Driver> Store for Session<D> {
     }
 
     fn disconnect(&mut self) {
-        self.connection = None;
+        if let Some((connection, runtime)) = self.connection.take().zip(self.runtime.as_ref()) {
+            drop(connection);
+            // Its task can then close it in good order, or the server would log each call as a fault.
+            runtime.block_on(tokio::task::yield_now());
+        }
         // A plain drop would wait for a host lookup that hangs.
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }

@@ -130,7 +130,7 @@ fn give_to_server(path: &Path) {
 /// From the directory of the `postgres` on `PATH`, or else from where Debian keeps it.
 fn program(name: &str) -> String {
     let search = r#"server=$(command -v postgres || ls -v /usr/lib/postgresql/*/bin/postgres | tail -n 1)
-        PATH=${server%/*}:$PATH:/usr/sbin
+        PATH=$(dirname "$(readlink -f "$server")"):$PATH:/usr/sbin
         command -v "$0""#;
     let found = command("sh").args(["-c", search, name]).run();
     needs(name, found.status.success());

@@ -40,9 +40,9 @@ impl Site {
         let listing = match self.kind {
             Kind::Redis => self.server.redis_cli("keys *"),
             Kind::Postgres => self.server.psql(
-                "SELECT 'mutex.entries ' || id FROM mutex.entries UNION ALL
+                "SELECT 'mutex.entries ' || id::text FROM mutex.entries UNION ALL
                  SELECT 'mutex.shards ' || shard FROM mutex.shards WHERE ledger IS NOT NULL UNION ALL
-                 SELECT 'mutex.logs ' || log FROM mutex.logs GROUP BY log",
+                 SELECT 'mutex.logs history-' || log FROM mutex.logs GROUP BY log",
             ),
             _ => self.server.etcdctl("get --keys-only --from-key !"),
         };

@@ -9,6 +9,7 @@ tests!(
     holders_of_many_names_leave_half_of_the_connections,
     a_waiter_outlasts_a_server_with_no_connection_to_spare,
     no_transaction_is_open_during_a_job,
+    connections_are_closed_in_good_order,
     everything_works_behind_pgbouncer,
     a_queue_longer_than_pgbouncers_limits_goes_in_order,
 );
@@ -79,6 +80,15 @@ fn no_transaction_is_open_during_a_job() {
     let _entries = (store.hold("a"), store.queue("a"));
     let states = "SELECT state FROM pg_stat_activity WHERE application_name LIKE 'mutex %'";
     eventually("both are connected and idle", || site.server.psql(states) == "idle\nidle");
+}
+
+fn connections_are_closed_in_good_order() {
+    let site = start("");
+    let store = store_on(&site.server);
+    let script = "set -e; mutex run a -- true; mutex lock a; mutex status; mutex unlock a; mutex history";
+    store.sh(script).run().exits(0);
+    eventually("all have left", || store.processes().is_empty() && clients(&site.server) == 0);
+    assert_eq!(site.server.psql("SELECT sum(sessions_abandoned) FROM pg_stat_database"), "0");
 }
 
 fn everything_works_behind_pgbouncer() {
