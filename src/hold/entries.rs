@@ -1,6 +1,6 @@
 //! One call's entries in a store, from before it joins until it has left.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::unistd::geteuid;
 
 use super::event::{Event, emit};
@@ -17,7 +17,7 @@ use crate::model::stamp::Stamp;
 use crate::model::token::Token;
 use crate::store::address::Address;
 use crate::store::{self, Reach, Store, logs};
-use crate::sys::{clock, user};
+use crate::sys::{clock, os, user};
 
 /// The front makes this, and each process that it forks has a copy that keeps the entries alive.
 pub struct Entries {
@@ -29,9 +29,7 @@ pub struct Entries {
 }
 
 pub fn new_token() -> Result<Token> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("cannot get random bytes for a token: {error}"))?;
-    Ok(Token::from_random(bytes))
+    Ok(Token::from_random(os::random::bytes().context("cannot get random bytes for a token")?))
 }
 
 /// The caller, as others will see it.

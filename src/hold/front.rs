@@ -16,7 +16,7 @@ use crate::model::release::{self, Departure};
 use crate::model::signals::Receiver;
 use crate::model::snapshot::Scope;
 use crate::process::group::CallersGroup;
-use crate::process::job::{Job, JobState};
+use crate::process::job::{Children, Job, JobState};
 use crate::process::signals::{FrontSignals, Report};
 use crate::store::Restart;
 use crate::sys::channel::{self, Channel, Received};
@@ -210,7 +210,10 @@ impl Front<'_> {
             ToFront::ReportSignals => self.signals.report_now(),
             ToFront::JobStopped => self.signals.job_stopped(),
             ToFront::JobContinued => self.signals.job_continued(),
-            ToFront::JobEnded(exit) => {
+            ToFront::JobEnded(exit, children) => {
+                if children == Children::None {
+                    self.signals.dismiss_witness();
+                }
                 self.signals.job_continued();
                 self.job.as_mut()?.state = JobState::Ended(exit);
             }

@@ -145,7 +145,7 @@ impl<'a> JobWork<'a> {
             (_, state) if state == before => {}
             (Front::Linked(link), JobState::Stopped) => link.channel.offer(&ToFront::JobStopped),
             (Front::Linked(link), JobState::Running) => link.channel.offer(&ToFront::JobContinued),
-            (Front::Linked(link), JobState::Ended(exit)) => link.channel.offer(&ToFront::JobEnded(exit)),
+            (Front::Linked(link), JobState::Ended(exit)) => link.channel.offer(&ToFront::JobEnded(exit, children)),
             (Front::Here(signals), JobState::Stopped) => signals.job_stopped(),
             (Front::Here(signals), _) => signals.job_continued(),
             (Front::Gone(_), _) => {}

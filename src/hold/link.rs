@@ -13,6 +13,7 @@ use crate::model::entry::Ttl;
 use crate::model::name::Name;
 use crate::model::queue::Ticket;
 use crate::process::group::CallersGroup;
+use crate::process::job::Children;
 use crate::process::signals::Report;
 use crate::store::Lease;
 use crate::sys::channel::{Channel, Received};
@@ -39,7 +40,7 @@ pub enum ToFront {
     #[n(5)]
     JobContinued,
     #[n(6)]
-    JobEnded(#[n(0)] Exit),
+    JobEnded(#[n(0)] Exit, #[n(1)] Children),
     /// Asks for a `Report::CompleteUntil`.
     #[n(7)]
     ReportSignals,

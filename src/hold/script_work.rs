@@ -16,7 +16,6 @@ use crate::process::script;
 use crate::process::tree::Termination;
 use crate::sys::channel::Channel;
 use crate::sys::clock::Instant;
-use crate::sys::os::proc;
 use crate::sys::os::process::Handle;
 
 /// The lease leaves less than this.
@@ -80,7 +79,7 @@ impl<'a> ScriptWork<'a> {
     /// The supervisor has long let go of its own stderr.
     fn tell_of_loss(&mut self) {
         if !std::mem::replace(&mut self.is_told_of_loss, true)
-            && let Some(mut stderr) = self.living().iter().find_map(|process| proc::open_stderr(process.id.pid).ok())
+            && let Some(mut stderr) = self.living().iter().find_map(Handle::stderr)
         {
             let _ = stderr.write_all((self.lost_line)(self.on_lost).as_bytes());
         }

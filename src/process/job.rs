@@ -36,9 +36,13 @@ pub enum JobState {
     Ended(Exit),
 }
 
-#[derive(PartialEq)]
+/// Whether the job may have left processes behind.
+#[derive(Clone, Copy, PartialEq, minicbor::Encode, minicbor::Decode)]
+#[cbor(index_only)]
 pub enum Children {
+    #[n(0)]
     Some,
+    #[n(1)]
     None,
 }
 

@@ -3,8 +3,7 @@
 //! Between fork and exec it allocates nothing and takes no lock, so its parent may have threads.
 
 use std::ffi::{CStr, CString, OsString, c_char};
-use std::io::{Read, Write};
-use std::net::Shutdown;
+use std::io::{ErrorKind, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -61,15 +60,16 @@ impl Pending {
         // A signal sent to it while it waits acts now, and not on the command later.
         signal::restore_inherited();
         let mut length = 0;
-        while let Ok(more @ 1..) = childs_socket.read(&mut assignments[length..]) {
-            length += more;
+        while assignments[..length].iter().filter(|&&byte| byte == 0).count() < blueprint.variables.len() {
+            match childs_socket.read(&mut assignments[length..]) {
+                Ok(more @ 1..) => length += more,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                // The parent has died, or changed its mind.
+                _ => process::exit(Exit::UNAVAILABLE),
+            }
         }
-        let mut received = assignments[..length].split_inclusive(|&byte| byte == 0).map(CStr::from_bytes_with_nul);
-        for _ in blueprint.variables {
-            // Without all its variables, the parent has died or changed its mind.
-            let Some(Ok(assignment)) = received.next() else { process::exit(Exit::UNAVAILABLE) };
-            environment.push(assignment.as_ptr());
-        }
+        let received = assignments[..length].split_inclusive(|&byte| byte == 0).take(blueprint.variables.len());
+        environment.extend(received.map(|assignment| assignment.as_ptr().cast::<c_char>()));
         environment.push(ptr::null());
         // SAFETY: `fcntl` touches no memory. Both lists are of C strings that live until the exec, and end in null.
         unsafe {
@@ -95,7 +95,6 @@ impl Pending {
             variables.iter().zip(values).map(|(name, value)| format!("{name}={value}\0")).collect();
         // A child that has died is noticed when it is reaped.
         let _ = self.socket.write_all(assignments.as_bytes());
-        let _ = self.socket.shutdown(Shutdown::Write);
     }
 
     /// Waits for the exec, and returns its error if it failed.

@@ -5,5 +5,6 @@ pub mod file_system;
 pub mod marks;
 pub mod proc;
 pub mod process;
+pub mod random;
 pub mod role;
 pub mod signal_queue;

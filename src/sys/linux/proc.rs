@@ -3,7 +3,7 @@
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::RawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -140,11 +140,6 @@ pub fn own_descriptors() -> io::Result<Vec<RawFd>> {
 /// A name for what a process has as its stdin, such as `/dev/null` or `pipe:[1234]`.
 pub fn stdin(pid: i32) -> Option<PathBuf> {
     fs::read_link(format!("/proc/{pid}/fd/0")).ok()
-}
-
-/// Opens what a process has as its stderr, unless that is a socket.
-pub fn open_stderr(pid: i32) -> io::Result<File> {
-    File::options().append(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(format!("/proc/{pid}/fd/2"))
 }
 
 pub struct PipeEnd {

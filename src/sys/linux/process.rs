@@ -3,7 +3,9 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::OnceLock;
 use std::time::Duration;
-use std::{fs, ptr};
+use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
+use std::ptr;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
@@ -130,6 +132,18 @@ impl Handle {
                 libc::kill(self.id.pid, number);
             }
         }
+    }
+
+    /// Its stderr, if that can be reached and has room for a line.
+    pub fn stderr(&self) -> Option<File> {
+        // SAFETY: the call touches no memory, and returns a new descriptor that nothing else owns.
+        let copy = self.fd().and_then(|fd| unsafe {
+            Errno::result(libc::syscall(libc::SYS_pidfd_getfd, fd.as_raw_fd(), 2, 0)).ok().map(|fd| File::from_raw_fd(fd as i32))
+        });
+        // A copy needs the right to trace the process. Opening it anew does not, but fails for a socket.
+        let path = format!("/proc/{}/fd/2", self.id.pid);
+        let file = copy.or_else(|| File::options().append(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok())?;
+        (poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1)).then_some(file)
     }
 
     /// How a process that is not this one's child ended. Before Linux 6.15 that is known only until it is reaped.
