@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::cli::action::{self, Lock};
 use crate::exit::Exit;
 use crate::hold;
-use crate::hold::lock::{Receipt, Voice};
+use crate::hold::lock::{Output, Receipt};
 use crate::hold::outcome::{Conclusion, Refusal};
 use crate::report::waiting::{Logging, Progress};
 use crate::report::{self, refusal};
@@ -21,7 +21,7 @@ struct JsonReceipt<'a> {
 }
 
 pub fn execute(settings: &Lock) -> Result<Exit> {
-    let voice = Voice {
+    let output = Output {
         display: &mut Progress::new(Logging::Everywhere),
         print_receipt: &|receipt| print(receipt, settings.receipt),
         lost_line: &|on_lost| report::line(refusal::script_lost(&settings.request, on_lost)),
@@ -31,7 +31,7 @@ pub fn execute(settings: &Lock) -> Result<Exit> {
         Ok(_) => Exit::SUCCESS,
         Err(error) => super::fail(&error),
     };
-    hold::lock::lock(&settings.request, settings.ownership, voice, &conclude)
+    hold::lock::lock(&settings.request, settings.ownership, output, &conclude)
 }
 
 fn print(receipt: &Receipt, form: action::Receipt) -> Result<()> {

@@ -27,7 +27,7 @@ use crate::sys::clock::{Instant, backoff};
 const LINGER: Duration = Duration::from_secs(1);
 
 /// What the supervisor brings to its wait.
-pub struct Bid<'a> {
+pub struct Arrival<'a> {
     pub request: &'a Request,
     /// The caller's entry as a waiter.
     pub entry: Entry,
@@ -37,8 +37,8 @@ pub struct Bid<'a> {
 }
 
 /// Unless it is granted, the caller has left its queues when this returns.
-pub fn acquire(entries: &mut Entries, link: &Link, bid: Bid, claimant: &mut dyn Claimant) -> Result<Acquired> {
-    let Bid { request, entry, began, ticket, display } = bid;
+pub fn acquire(entries: &mut Entries, link: &Link, arrival: Arrival, claimant: &mut dyn Claimant) -> Result<Acquired> {
+    let Arrival { request, entry, began, ticket, display } = arrival;
     let terms = request.terms.clone();
     let entry = Entry {
         mode: terms.mode,
@@ -74,7 +74,7 @@ pub fn acquire(entries: &mut Entries, link: &Link, bid: Bid, claimant: &mut dyn 
         )),
         (left, acquired) => {
             if left.is_ok() {
-                entries::keep_up(&mut *entries.store);
+                entries::run_upkeep(&mut *entries.store);
             }
             acquired
         }
@@ -115,16 +115,16 @@ impl Acquirer<'_> {
             };
             let nesting = match &blockage {
                 Some(blockage) if blockage.cause == Cause::Queue => self.consider_nesting()?,
-                _ => Step::Proceed,
+                _ => Next::Proceed,
             };
-            if self.waiting.claim.has_joined && !had_joined && !matches!(nesting, Step::Refuse(_)) {
+            if self.waiting.claim.has_joined && !had_joined && !matches!(nesting, Next::Refuse(_)) {
                 self.announce_place(blockage.as_deref());
             }
             let step = match (nesting, blockage) {
-                (Step::Proceed, Some(blockage)) => self.wait_or_give_up(&blockage, display)?,
+                (Next::Proceed, Some(blockage)) => self.wait_or_give_up(&blockage, display)?,
                 (step, _) => step,
             };
-            if let Step::Refuse(refusal) = step {
+            if let Next::Refuse(refusal) = step {
                 return Ok(Acquired::Refused(refusal));
             }
         }
@@ -152,7 +152,7 @@ impl Acquirer<'_> {
 
     fn announce_place(&mut self, blockage: Option<&Blockage>) {
         let Waiting { entries, link, claimant, claim, .. } = &mut self.waiting;
-        link.callers.step_aside();
+        link.callers.leave_group();
         link.channel.offer(&ToFront::Queued(claim.entry.ticket));
         // With no `--wait` this is no place to count on, so even a background caller stays to hear the outcome.
         if self.request.wait != Wait::No {
@@ -167,34 +167,34 @@ impl Acquirer<'_> {
     }
 
     /// For a caller that holds other locks, finds whom it may pass, and whether its wait could ever end.
-    fn consider_nesting(&mut self) -> Result<Step> {
+    fn consider_nesting(&mut self) -> Result<Next> {
         let Waiting { entries, link, claimant, claim, deadline, .. } = &mut self.waiting;
         if let Nested::Unknown = self.nesting {
             let nesting = Some(Nesting::of(link.front)).filter(|it| claimant.is_awaited() && it.may_hold_a_lock());
             self.nesting = nesting.map_or(Nested::No, Nested::Yes);
         }
-        let Nested::Yes(nesting) = &self.nesting else { return Ok(Step::Proceed) };
+        let Nested::Yes(nesting) = &self.nesting else { return Ok(Next::Proceed) };
         let all = retry_until(*deadline, |pause| link.sleep(pause), || entries.store.list(usize::MAX))?;
         let before = claim.clone();
         nesting.place_within(claim, &entries.names, &all);
         // The others must see which holds this wait delays.
         if claim.passes != before.passes || (claim.has_joined && claim.entry.within != before.entry.within) {
-            return Ok(Step::LookAgain);
+            return Ok(Next::LookAgain);
         }
         if claim.entry.within.is_empty() {
             self.nesting = Nested::No;
-            return Ok(Step::Proceed);
+            return Ok(Next::Proceed);
         }
-        Ok(nesting.deadlock(claim, &entries.names, &all).map_or(Step::Proceed, Step::Refuse))
+        Ok(nesting.deadlock(claim, &entries.names, &all).map_or(Next::Proceed, Next::Refuse))
     }
 
-    fn wait_or_give_up(&mut self, blockage: &Blockage, display: &mut dyn WaitDisplay) -> Result<Step> {
+    fn wait_or_give_up(&mut self, blockage: &Blockage, display: &mut dyn WaitDisplay) -> Result<Next> {
         if self.waiting.pass_sleepers(blockage)? {
-            return Ok(Step::LookAgain);
+            return Ok(Next::LookAgain);
         }
         if blockage.may_wait {
             self.waiting.sleep(blockage, display)?;
-            return Ok(Step::LookAgain);
+            return Ok(Next::LookAgain);
         }
         let (claim, Blockage { snapshot, obstacle, cause, .. }) = (&self.waiting.claim, blockage);
         // A supervisor takes a moment to follow its owner, and to drop a path's flock.
@@ -207,7 +207,7 @@ impl Acquirer<'_> {
         let since = *self.lingering_since.get_or_insert_with(Instant::now);
         if is_clearing && since.elapsed() < LINGER {
             self.waiting.link.sleep(backoff(since, Duration::from_millis(50)))?;
-            return Ok(Step::LookAgain);
+            return Ok(Next::LookAgain);
         }
         let is_own = |nesting: &Nesting| {
             snapshot.lock(&obstacle.name).is_some_and(|it| nesting.own_script_holds(claim, it, snapshot.now))
@@ -216,12 +216,12 @@ impl Acquirer<'_> {
             Nested::Yes(nesting) if is_own(nesting) => Refusal::LockedOutByOwnScript,
             _ => Refusal::LockedOut,
         };
-        Ok(Step::Refuse(refusal(self.waiting.standing(&obstacle.name, *cause))))
+        Ok(Next::Refuse(refusal(self.waiting.standing(&obstacle.name, *cause))))
     }
 }
 
 /// What to do after a look that was blocked.
-enum Step {
+enum Next {
     Proceed,
     LookAgain,
     Refuse(Refusal),

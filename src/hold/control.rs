@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::entries::{self, own_user};
 use super::inspect::{self, Survey};
-use super::outcome::{Denial, Sighting};
+use super::outcome::{Denial, FoundEntry};
 use super::request::{Selection, Wait};
 use super::retry::{Deadline, retry};
 use super::select::Selected;
@@ -32,15 +32,15 @@ const REACTION: Duration = Duration::from_secs(3);
 /// What became of the entries that [`edit`] was given.
 #[derive(Default)]
 struct Edited {
-    done: Vec<Sighting>,
+    done: Vec<FoundEntry>,
     /// A commit for these got no reply, and afterwards there was nothing left to do.
-    perhaps_done: Vec<Sighting>,
+    perhaps_done: Vec<FoundEntry>,
 }
 
 /// Applies `change` to each target as it stands now. It returns whether there was anything to do.
 fn edit(
     store: &mut dyn Store,
-    targets: &[Sighting],
+    targets: &[FoundEntry],
     scope: Scope,
     change: impl Fn(&Snapshot, &Lock, &Record, &mut Commit) -> bool,
 ) -> Result<Edited> {
@@ -53,7 +53,7 @@ fn edit(
         let done = retry(|| {
             let mut sent = Vec::new();
             let result = store.change(&names, scope, |snapshot, commit| {
-                let mut apply = |target: &Sighting| {
+                let mut apply = |target: &FoundEntry| {
                     let lock = snapshot.lock(&target.name)?;
                     change(snapshot, lock, lock.find(target.record.token)?, commit).then_some(())
                 };
@@ -86,7 +86,7 @@ fn poll_until(
 }
 
 /// Waits until the target is out of everyone's way. Returns it if it is not by the deadline, or if nobody is there to stop it.
-fn await_end(store: &mut dyn Store, target: &Sighting, deadline: Deadline) -> Result<Option<Record>> {
+fn await_end(store: &mut dyn Store, target: &FoundEntry, deadline: Deadline) -> Result<Option<Record>> {
     let in_the_way = |snapshot: &Snapshot| {
         // A supervisor that has not noticed yet still has the path's flock.
         let has_flock = |left: &Record| target.name.as_path().is_some() && left.has_reader();
@@ -111,8 +111,9 @@ fn check_reachable(selected: &mut Selected, names: &[Name]) -> Result<Survey> {
 /// Returns the names that it released.
 pub fn unlock(selection: &Selection) -> Result<Vec<Name>> {
     let (mut selected, holds) = Selected::find(selection, Selected::callers_holds)?;
-    let is_strangers_job =
-        |hold: &&Sighting| hold.record.kind.grace().is_some() && selected.nesting.enclosing_run(&hold.record).is_none();
+    let is_strangers_job = |hold: &&FoundEntry| {
+        hold.record.kind.grace().is_some() && selected.nesting.enclosing_run(&hold.record).is_none()
+    };
     if let Some(job) = holds.iter().find(is_strangers_job) {
         return Err(Denial::RunningJob(Box::new(job.clone())).into());
     }
@@ -137,15 +138,15 @@ pub fn unlock(selection: &Selection) -> Result<Vec<Name>> {
             Denial::NotHeld(Box::new(why))
         );
     }
-    entries::keep_up(&mut *selected.store);
+    entries::run_upkeep(&mut *selected.store);
     Ok(done.into_iter().map(|hold| hold.name).collect())
 }
 
 /// What `unlock --force` did, and what it could not.
 pub struct Forced {
-    pub ended: Vec<Sighting>,
+    pub ended: Vec<FoundEntry>,
     /// Jobs that could not be stopped.
-    pub remaining: Vec<Sighting>,
+    pub remaining: Vec<FoundEntry>,
     /// The names that had no holder.
     pub free: Vec<Name>,
     /// Every lock in use, if some name was free, to find a similar one among.
@@ -173,7 +174,7 @@ pub fn force(selection: &Selection) -> Result<Forced> {
         let deadline = began + hold.record.kind.grace().unwrap_or_default() + leases + REACTION;
         match await_end(store, hold, Deadline(Some(deadline)))? {
             None => ended.push(hold.clone()),
-            Some(record) => remaining.push(Sighting { record, ..hold.clone() }),
+            Some(record) => remaining.push(FoundEntry { record, ..hold.clone() }),
         }
     }
     let free: Vec<_> = selected.missing(&holds).into_iter().flatten().collect();
@@ -184,7 +185,7 @@ pub fn force(selection: &Selection) -> Result<Forced> {
         .map(|lock| lock.name.clone())
         .collect();
     let after = (!selection.names.is_empty()).then(|| check_reachable(&mut selected, &selection.names)).transpose()?;
-    entries::keep_up(&mut *selected.store);
+    entries::run_upkeep(&mut *selected.store);
     Ok(Forced { ended, remaining, free, in_use, after })
 }
 
@@ -211,7 +212,7 @@ pub fn renew(selection: &Selection, ttl: Option<Duration>) -> Result<Vec<Name>> 
 }
 
 /// Returns the waiters that it withdrew.
-pub fn cancel(selection: &Selection) -> Result<Vec<Sighting>> {
+pub fn cancel(selection: &Selection) -> Result<Vec<FoundEntry>> {
     let mut selected = Selected::read(selection, usize::MAX)?;
     let waiters = selected.permitted(|record| record.is_waiting() && record.liveness == Liveness::Attended)?;
     let by = own_user(&*selected.store);
@@ -228,7 +229,8 @@ pub fn cancel(selection: &Selection) -> Result<Vec<Sighting>> {
         if !edited.perhaps_done.is_empty() {
             // They are out of the queue, but that may be because their turn came first.
             let now = inspect::read(&mut *selected.store, std::slice::from_ref(&batch[0].name), 0)?;
-            let is_granted = |it: &Sighting| now.locks[0].find(it.record.token).is_some_and(|it| it.grant().is_some());
+            let is_granted =
+                |it: &FoundEntry| now.locks[0].find(it.record.token).is_some_and(|it| it.grant().is_some());
             done.extend(edited.perhaps_done.into_iter().filter(|it| !is_granted(it)));
         }
     }
@@ -250,7 +252,7 @@ pub fn pause(
     note: Option<String>,
     ttl: Option<Duration>,
     wait: Option<Wait>,
-) -> Result<Option<Sighting>> {
+) -> Result<Option<FoundEntry>> {
     let (began, token) = (Instant::now(), entries::new_token()?);
     let mut store = store::open(address, token)?;
     let who = Who { program: "pause".into(), user: own_user(&*store), note };
@@ -265,7 +267,7 @@ pub fn pause(
     let at_work = |snapshot: &Snapshot| {
         let mut all = snapshot.locks.iter().flat_map(|lock| lock.records.iter().map(move |record| (lock, record)));
         let (lock, record) = all.find(|(_, record)| record.is_at_work(snapshot.now))?;
-        Some(Sighting { name: lock.name.clone(), record: record.clone(), snapshot: snapshot.times_only() })
+        Some(FoundEntry { name: lock.name.clone(), record: record.clone(), snapshot: snapshot.times_only() })
     };
     let is_idle =
         |snapshot: &Snapshot| at_work(snapshot).is_none() && snapshot.damage.is_none() && snapshot.settling.is_none();
@@ -291,6 +293,6 @@ pub fn resume(address: &Address, names: &[Name]) -> Result<Vec<Name>> {
             Ok(())
         })
     })?;
-    entries::keep_up(&mut *store);
+    entries::run_upkeep(&mut *store);
     Ok(names.iter().filter(|&name| !resumed.contains(name)).cloned().collect())
 }

@@ -1,6 +1,6 @@
 //! One call's entries in a store, from before it joins until it has left.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 
 use super::event::{Event, emit};
@@ -16,7 +16,7 @@ use crate::model::snapshot::Scope;
 use crate::model::stamp::Stamp;
 use crate::model::token::Token;
 use crate::store::address::Address;
-use crate::store::{self, Reach, Store, logs};
+use crate::store::{self, Reach, Renewal, Restart, Store, logs};
 use crate::sys::{clock, os, user};
 
 /// The front makes this, and each process that it forks has a copy that keeps the entries alive.
@@ -75,6 +75,15 @@ impl Entries {
         Ok(Self { token, names: names.to_vec(), store, flocks })
     }
 
+    /// Call just before the work starts. If the lease has grown old since the grant, and cannot be renewed, the call starts over.
+    pub fn refresh_lease(&mut self) -> Result<()> {
+        if self.store.lease().is_some_and(|lease| lease.at(Milestone::Stale).has_passed()) {
+            let is_renewed = self.store.renew().is_ok_and(|renewal| renewal == Renewal::Extended);
+            ensure!(is_renewed, Restart("the store is too slow to keep this call's lease; check its health"));
+        }
+        Ok(())
+    }
+
     /// Takes the entries out, and adds these events to history. Even if it fails, nothing keeps them alive any more.
     pub fn leave(&mut self, departure: &Departure, events: &[history::Event]) -> Result<()> {
         // The next in line must find the files unlocked.
@@ -105,7 +114,7 @@ impl Entries {
         match self.leave(&Departure::Finished(outcome), &[]) {
             Ok(()) => {
                 emit(Event::Released(&self.names));
-                keep_up(&mut *self.store);
+                run_upkeep(&mut *self.store);
             }
             Err(_) if is_lost => {}
             Err(error) => emit(Event::NotReleased(&self.names, &error)),
@@ -114,7 +123,7 @@ impl Entries {
 }
 
 /// Does the store's housework, so that nothing piles up. What fails is left for a later call.
-pub fn keep_up(store: &mut dyn Store) {
+pub fn run_upkeep(store: &mut dyn Store) {
     let upkeep = store.take_upkeep();
     let _ = clear_dead(store, &upkeep.neglected);
     for log in upkeep.overgrown.into_iter().chain(store.take_upkeep().overgrown) {

@@ -63,6 +63,8 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
     let (front, callers) = (own_pid(), CallersGroup::current());
     // If the supervisor dies, the job and its orphans come here.
     role::adopt_orphans();
+    // A shell that execs `mutex` hands it its background jobs.
+    let inherited = if process::has_children() { proc::children(front) } else { Vec::new() };
     let mut ticket = None;
     for tries in 0.. {
         let is_last = tries >= RESTARTS && call.deadline().has_passed();
@@ -101,7 +103,7 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
             End::SupervisorDied => {
                 emit(Event::SupervisorDied);
                 if let Some(Started { id, state, handover }) = front.job.take() {
-                    let job = Job::adopt(id, state, callers, strangers(id, front.signals));
+                    let job = Job::adopt(id, state, callers, [inherited, strangers(id, front.signals)].concat());
                     return Ok(conclude(call.take_over(&mut entries, front.signals, job, handover)));
                 }
                 front.signals.dismiss_witness();
@@ -115,7 +117,7 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
     unreachable!("the tries do not run out")
 }
 
-/// The front's children that are no part of the job: the witness, and those of a shell that exec'd `mutex`.
+/// The children that the front has gained and that are no part of the job: the witness, and older orphans.
 fn strangers(job: ProcessId, signals: &FrontSignals) -> Vec<i32> {
     // Start times are known to a hundredth of a second.
     let is_older = |pid: &i32| proc::info(*pid).is_some_and(|it| it.started + Duration::from_millis(20) < job.seen);
@@ -166,6 +168,8 @@ impl Front<'_> {
             fds.extend(is_open.then(|| self.channel.as_fd()));
             poll::wait(&fds, earliest([due, self.dying.map(|(_, until)| until)]))?;
 
+            // Signals are read first, so that a SIGCHLD that comes after the check below wakes this loop again.
+            let reports = self.signals.take();
             let state = process::check_child(self.supervisor);
             let has_died = matches!(state, Reaped::Child(_, ChildEvent::Ended(_)) | Reaped::NoChildren);
             let end = loop {
@@ -191,7 +195,7 @@ impl Front<'_> {
                 // Nothing would keep its time limits.
                 signal::send(self.supervisor, libc::SIGCONT);
             }
-            self.report_signals();
+            self.report_signals(reports);
         }
     }
 
@@ -232,8 +236,8 @@ impl Front<'_> {
     }
 
     /// Until the job has started, a signal acts on `mutex` as on any program.
-    fn report_signals(&mut self) {
-        for report in self.signals.take() {
+    fn report_signals(&mut self, reports: Vec<Report>) {
+        for report in reports {
             if let Report::Reached(Receiver::Front, number, _) = report
                 && self.job.is_none()
                 && signal::effect_of(number) == Effect::Terminate

@@ -67,7 +67,7 @@ pub(super) fn has_foreign_flock(lock: &Lock) -> bool {
 /// Of each of these names in that order, or of all. It includes the holds that have ended with nobody there to say so.
 pub fn history(store: &mut dyn Store, names: &[Name]) -> Result<Vec<History>> {
     let Snapshot { locks, now, .. } = survey(store, names, 0)?.snapshot;
-    let has_ended = |record: &Record| record.is_over(now) || (record.is_working() && !record.is_at_work(now));
+    let has_ended = |record: &Record| record.is_over(now) || record.has_died(now);
     let ended: Vec<_> =
         locks.into_iter().filter(|lock| lock.records.iter().any(has_ended)).map(|lock| lock.name).collect();
     // A reader may lack the right to write.

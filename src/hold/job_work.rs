@@ -36,7 +36,7 @@ const REPORT_TIME: Duration = Duration::from_millis(600);
 const DAEMON_CHECK: Duration = Duration::from_millis(20);
 
 /// Where signals come from.
-pub enum Front<'a> {
+pub enum FrontPlace<'a> {
     /// The front is another process, as it is until the supervisor dies.
     Linked(&'a Link),
     /// It has exited, or been killed.
@@ -56,7 +56,7 @@ enum Phase {
 
 pub struct JobWork<'a> {
     pub job: Job,
-    front: Front<'a>,
+    front: FrontPlace<'a>,
     /// Empty once nothing is held.
     names: Vec<Name>,
     grace: Duration,
@@ -72,7 +72,7 @@ pub struct JobWork<'a> {
 }
 
 impl<'a> JobWork<'a> {
-    pub fn new(job: Job, front: Front<'a>, names: Vec<Name>, grace: Duration, on_lost: OnLost) -> Self {
+    pub fn new(job: Job, front: FrontPlace<'a>, names: Vec<Name>, grace: Duration, on_lost: OnLost) -> Self {
         let (relay, term_receivers) = Default::default();
         let phase = Phase::Running;
         Self {
@@ -93,28 +93,30 @@ impl<'a> JobWork<'a> {
     fn receive_signals(&mut self) {
         let mut reports = Vec::new();
         let link = match &mut self.front {
-            Front::Here(signals) => {
+            FrontPlace::Here(signals) => {
                 reports = signals.take();
                 None
             }
-            &mut (Front::Linked(link) | Front::Gone(link)) => Some(link),
+            &mut (FrontPlace::Linked(link) | FrontPlace::Gone(link)) => Some(link),
         };
-        while let Front::Linked(link) = self.front {
+        while let FrontPlace::Linked(link) = self.front {
             match link.channel.receive() {
                 Received::Message(report) => reports.push(report),
                 Received::Nothing => break,
-                // Only KILL ends the front unasked, and its sender meant the job.
-                Received::Closed => {
-                    self.front = Front::Gone(link);
-                    self.stop_tree(&[]);
-                }
+                Received::Closed => self.front_died(link),
             }
         }
-        // Read last and counted first, so that none is missing when a report of the front's is settled.
+        // Its own signals are read after the front's reports and handled before them, so that the relay has them all when it decides.
         let own = std::iter::from_fn(|| link?.signals.next());
         let own = own.filter(|it| it.number != libc::SIGCHLD && it.sender != Sender::Process(self.job.id.pid));
         let own: Vec<_> = own.map(|it| Report::Reached(Receiver::Supervisor, it.number, Instant::now())).collect();
         own.into_iter().chain(reports).for_each(|report| self.act_on(report));
+    }
+
+    /// Only KILL ends the front unasked, and its sender meant the job.
+    fn front_died(&mut self, link: &'a Link) {
+        self.front = FrontPlace::Gone(link);
+        self.stop_tree(&[]);
     }
 
     fn act_on(&mut self, report: Report) {
@@ -143,12 +145,12 @@ impl<'a> JobWork<'a> {
         let children = self.job.reap();
         match (&mut self.front, self.job.state) {
             (_, state) if state == before => {}
-            (Front::Linked(link), JobState::Stopped) => link.channel.offer(&ToFront::JobStopped),
-            (Front::Linked(link), JobState::Running) => link.channel.offer(&ToFront::JobContinued),
-            (Front::Linked(link), JobState::Ended(exit)) => link.channel.offer(&ToFront::JobEnded(exit, children)),
-            (Front::Here(signals), JobState::Stopped) => signals.job_stopped(),
-            (Front::Here(signals), _) => signals.job_continued(),
-            (Front::Gone(_), _) => {}
+            (FrontPlace::Linked(link), JobState::Stopped) => link.channel.offer(&ToFront::JobStopped),
+            (FrontPlace::Linked(link), JobState::Running) => link.channel.offer(&ToFront::JobContinued),
+            (FrontPlace::Linked(link), JobState::Ended(exit)) => link.channel.offer(&ToFront::JobEnded(exit, children)),
+            (FrontPlace::Here(signals), JobState::Stopped) => signals.job_stopped(),
+            (FrontPlace::Here(signals), _) => signals.job_continued(),
+            (FrontPlace::Gone(_), _) => {}
         }
         children
     }
@@ -173,9 +175,9 @@ impl<'a> JobWork<'a> {
             Phase::Running => {
                 self.phase = Phase::Ended(Instant::now());
                 match &mut self.front {
-                    Front::Linked(link) => link.channel.offer(&ToFront::ReportSignals),
-                    Front::Here(signals) => signals.report_now(),
-                    Front::Gone(_) => {}
+                    FrontPlace::Linked(link) => link.channel.offer(&ToFront::ReportSignals),
+                    FrontPlace::Here(signals) => signals.report_now(),
+                    FrontPlace::Gone(_) => {}
                 }
             }
             Phase::Ended(ended) if self.reported_until < Some(ended) && ended.elapsed() < REPORT_TIME => {}
@@ -188,11 +190,11 @@ impl<'a> JobWork<'a> {
             Phase::Ended(ended) | Phase::Leftovers(ended) => {
                 self.phase = Phase::Leftovers(ended);
                 let Some(leftover) = self.job.leftover() else { return over };
-                if let (Front::Linked(link), true) = (&self.front, ended.elapsed() >= LEFTOVER_WAIT) {
+                if let (FrontPlace::Linked(link), true) = (&self.front, ended.elapsed() >= LEFTOVER_WAIT) {
                     emit(Event::LeftRunning(&self.names, &owner::program_of(leftover.pid), leftover.pid));
                     let _ = process::let_go_of_caller();
                     link.finish(&ToFront::Return(exit));
-                    self.front = Front::Gone(link);
+                    self.front = FrontPlace::Gone(link);
                 }
                 return Progress::Leftover(leftover);
             }
@@ -224,7 +226,7 @@ impl Work for JobWork<'_> {
         match (self.job.exit(), &mut self.front) {
             (Some(exit), _) if children == Children::None => Progress::Over(outcome_of(exit)),
             (Some(exit), _) => self.follow_leftovers(exit),
-            (None, Front::Here(signals)) => {
+            (None, FrontPlace::Here(signals)) => {
                 signals.follow_job_into_suspension();
                 Progress::Running
             }
@@ -234,9 +236,9 @@ impl Work for JobWork<'_> {
 
     fn wakers(&self) -> (Vec<BorrowedFd<'_>>, Option<Instant>) {
         let (mut fds, front_due) = match &self.front {
-            Front::Linked(link) => (vec![link.signals.as_fd(), link.as_fd()], None),
-            Front::Gone(link) => (vec![link.signals.as_fd()], None),
-            Front::Here(signals) => signals.wakers(),
+            FrontPlace::Linked(link) => (vec![link.signals.as_fd(), link.as_fd()], None),
+            FrontPlace::Gone(link) => (vec![link.signals.as_fd()], None),
+            FrontPlace::Here(signals) => signals.wakers(),
         };
         let phase_due = match &self.phase {
             Phase::Running => None,
@@ -253,8 +255,8 @@ impl Work for JobWork<'_> {
         (fds, earliest([front_due, phase_due, self.job.recheck_at()]))
     }
 
-    fn stops_when_lost(&self) -> bool {
-        self.on_lost == OnLost::Stop
+    fn on_lost(&self) -> OnLost {
+        self.on_lost
     }
 
     fn end(&mut self, _: &Ending) {
@@ -267,10 +269,8 @@ impl Work for JobWork<'_> {
         }
     }
 
-    fn kill_by(&mut self, deadline: Instant) {
-        if let Phase::Stopping(termination) = &mut self.phase {
-            termination.deadline = Some(deadline);
-        }
+    fn termination(&mut self) -> Option<&mut Termination> {
+        if let Phase::Stopping(termination) = &mut self.phase { Some(termination) } else { None }
     }
 
     fn released(&mut self) {
@@ -278,7 +278,7 @@ impl Work for JobWork<'_> {
     }
 
     fn hand_over(&self, handover: &Handover) {
-        if let Front::Linked(link) = self.front {
+        if let FrontPlace::Linked(link) = self.front {
             link.channel.offer(&ToFront::Handover(handover.clone()));
         }
     }

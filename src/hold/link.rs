@@ -8,8 +8,9 @@ use std::time::Duration;
 use anyhow::Result;
 use minicbor::{Decode, Encode};
 
+use super::entries::Entries;
 use crate::exit::Exit;
-use crate::model::entry::Ttl;
+use crate::model::entry::{Key, Ttl};
 use crate::model::name::Name;
 use crate::model::queue::Ticket;
 use crate::process::group::CallersGroup;
@@ -69,6 +70,30 @@ pub struct Handover {
     /// When the `--ttl` ends on this host's clock, and its length.
     #[n(3)]
     pub expiry: Option<(Instant, Duration)>,
+}
+
+impl Handover {
+    /// For a hold that has just been granted. `limit` is its `--ttl`, which counts from now, whatever the store's clock says.
+    pub fn new(entries: &Entries, stored_ttl: Option<Ttl>, limit: Option<Duration>) -> Self {
+        let slot = |(name, key)| if let Key::Holder(slot, _) = key { Some((name, slot)) } else { None };
+        Self {
+            held: entries.store.own().into_iter().filter_map(slot).collect(),
+            lease: entries.store.lease(),
+            stored_ttl,
+            expiry: limit.map(|limit| (Instant::after(limit), limit)),
+        }
+    }
+
+    /// Lets another process of the call carry on with these entries.
+    pub fn apply_to(&self, entries: &mut Entries) {
+        let own = self.held.iter().map(|(name, slot)| (name.clone(), Key::Holder(*slot, entries.token)));
+        entries.store.take_over(own.collect(), self.lease);
+        entries.names = self.names();
+    }
+
+    pub fn names(&self) -> Vec<Name> {
+        self.held.iter().map(|(name, _)| name.clone()).collect()
+    }
 }
 
 pub struct Link {

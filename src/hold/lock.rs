@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::acquire::{Bid, acquire};
+use super::acquire::{Arrival, acquire};
 use super::entries::{self, Entries};
 use super::front::{self, Call, Conclude};
 use super::link::{Handover, Link, ToFront};
@@ -45,20 +45,20 @@ pub struct Receipt<'a> {
     pub waited: Duration,
 }
 
-/// How a `lock` speaks.
-pub struct Voice<'a> {
+/// Where a `lock` prints.
+pub struct Output<'a> {
     pub display: &'a mut dyn WaitDisplay,
     pub print_receipt: &'a dyn Fn(&Receipt) -> Result<()>,
     pub lost_line: LostLine<'a>,
 }
 
-pub fn lock<'a>(request: &'a Request, ownership: Ownership, voice: Voice<'a>, conclude: Conclude) -> Result<Exit> {
+pub fn lock<'a>(request: &'a Request, ownership: Ownership, output: Output<'a>, conclude: Conclude) -> Result<Exit> {
     let script = match ownership {
         Ownership::Caller => Script { owner: Some(owner::find()?), kind: Kind::Lock },
         Ownership::Pid(pid) => Script { owner: Some(owner::named(pid)?), kind: Kind::Lock },
         Ownership::Detached => Script { owner: owner::find().ok(), kind: Kind::Detached },
     };
-    front::run(&mut LockCall { request, script, voice, began: Instant::now() }, conclude)
+    front::run(&mut LockCall { request, script, output, began: Instant::now() }, conclude)
 }
 
 struct Script {
@@ -86,7 +86,7 @@ impl Claimant for Script {
 struct LockCall<'a> {
     request: &'a Request,
     script: Script,
-    voice: Voice<'a>,
+    output: Output<'a>,
     began: Instant,
 }
 
@@ -104,8 +104,8 @@ impl Call for LockCall<'_> {
         let who = Who { program, user: entries::own_user(&*entries.store), note: self.request.note.clone() };
         let process = Some(self.script.holder().map_or_else(|| identify(link.front), |owner| Ok(owner.handle.id))?);
         let entry = Entry { process, ..entries::plain_entry(entries.token, self.script.kind, who) };
-        let bid = Bid { request: self.request, entry, began: self.began, ticket, display: self.voice.display };
-        let granted = match acquire(entries, link, bid, &mut self.script)? {
+        let arrival = Arrival { request: self.request, entry, began: self.began, ticket, display: self.output.display };
+        let granted = match acquire(entries, link, arrival, &mut self.script)? {
             Acquired::Granted(granted) => granted,
             Acquired::Refused(refusal) => return Ok(Conclusion::Refused(refusal)),
         };
@@ -113,8 +113,8 @@ impl Call for LockCall<'_> {
             Receipt { token: entries.token, names: &granted.names, grant: granted.grant, waited: self.began.elapsed() };
         let announce = || {
             link.check()?;
-            link.callers.leave(None)?;
-            (self.voice.print_receipt)(&receipt).context("gave the lock up again, since nobody could learn its token")
+            link.callers.leave_session(None)?;
+            (self.output.print_receipt)(&receipt).context("gave the lock up again, since nobody could learn its token")
         };
         if let Err(error) = announce() {
             entries.leave(&Departure::Unused, &[])?;
@@ -122,7 +122,7 @@ impl Call for LockCall<'_> {
         }
         let Some(owner) = self.script.holder() else {
             entries.store.close();
-            entries::keep_up(&mut *entries.store);
+            entries::run_upkeep(&mut *entries.store);
             return Ok(Conclusion::Finished(Exit::SUCCESS));
         };
         let _mark = ancestors::mark_as_holder(owner.handle.id.pid);
@@ -154,7 +154,7 @@ impl LockCall<'_> {
             Err::<_, anyhow::Error>(_) => (None, None),
         };
         let mut work =
-            ScriptWork::new(owner, entries.names.clone(), self.request.on_lost, self.voice.lost_line, channel);
+            ScriptWork::new(owner, entries.names.clone(), self.request.on_lost, self.output.lost_line, channel);
         let outcome = supervise(entries, Kind::Lock, hold, &mut work, Duration::ZERO);
         standby.inspect(|&pid| signal::send(pid, libc::SIGKILL));
         entries.release(outcome);

@@ -12,8 +12,8 @@ use crate::model::acquire::{self, Claim, Granted, Obstacle, Verdict};
 use crate::model::commit::Commit;
 use crate::model::entry::Kind;
 use crate::model::name::Name;
-use crate::model::release;
 use crate::model::snapshot::{Liveness, Scope, Snapshot};
+use crate::model::{release, sleepers};
 use crate::store::{Renewal, Restart};
 
 pub enum Acquired {
@@ -89,7 +89,10 @@ impl Turn<'_> {
             Verdict::Displaced => return Err(displaced()),
             Verdict::ReadMore => return Ok(Look::ReadMore),
             Verdict::Settling => (unwatched(first), Cause::Settling),
-            Verdict::Admitted(_) if self.is_suspended => (unwatched(first), Cause::Queue),
+            Verdict::Admitted(_) if self.is_suspended => {
+                sleepers::call_self(claim, snapshot, commit);
+                (unwatched(first), Cause::Queue)
+            }
             Verdict::Admitted(names) => match self.flocks.take(names, claim.needed(snapshot.locks.len()))? {
                 Taken::Busy(name) => (unwatched(name), Cause::Flock),
                 Taken::Names(names) => {

@@ -56,7 +56,7 @@ impl Nesting {
         lock.holders(now).find(|holder| stands(holder) && holder.mode.covers(mode) && self.above(holder).is_some())
     }
 
-    /// For a `lock`, only its own owner counts. Its parent's hold is anyone's to it.
+    /// For a `lock`, only a hold of the same owner counts, and not one of a script further up.
     pub fn own_script_holds(&self, claim: &Claim, lock: &Lock, now: Stamp) -> bool {
         let owner = claim.entry.process.filter(|_| claim.entry.kind == Kind::Lock);
         let has_same_owner = |holder: &Entry| owner.zip(holder.process).is_none_or(|(own, its)| own.pid == its.pid);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 
 use crate::exit::Exit;
-use crate::model::deadlock::Link;
+use crate::model::deadlock::CycleStep;
 use crate::model::entry::{Ending, Withdrawal};
 use crate::model::history::PastHold;
 use crate::model::name::Name;
@@ -35,7 +35,7 @@ pub enum Refusal {
     LockedOutByOwnScript(Standing),
     /// It could go only after the enclosing run that holds this name.
     Nested(Name),
-    Cycle(Vec<Link>, Box<Snapshot>),
+    Cycle(Vec<CycleStep>, Box<Snapshot>),
     QueueFull(Standing),
     Withdrawn(Withdrawal),
     Conflict(Name, Revision),
@@ -81,13 +81,13 @@ pub trait WaitDisplay {
 #[derive(Debug)]
 pub enum Denial {
     /// The entry is another user's.
-    OtherUsers(Box<Sighting>),
+    OtherUsers(Box<FoundEntry>),
     /// The token is a waiter's, where a hold was meant.
-    StillWaiting(Box<Sighting>),
+    StillWaiting(Box<FoundEntry>),
     /// The token is a holder's, where a waiter was meant.
-    AlreadyGranted(Box<Sighting>),
+    AlreadyGranted(Box<FoundEntry>),
     /// The token is a running job's, and the caller is outside that job.
-    RunningJob(Box<Sighting>),
+    RunningJob(Box<FoundEntry>),
     AmbiguousToken(TokenPrefix),
     NotHeld(Box<NotHeld>),
     NotWaiting(TokenPrefix),
@@ -95,7 +95,7 @@ pub enum Denial {
 
 /// An entry as it was read.
 #[derive(Clone, Debug)]
-pub struct Sighting {
+pub struct FoundEntry {
     pub name: Name,
     pub record: Record,
     /// For its clocks. It has no locks.
@@ -110,7 +110,7 @@ pub struct NotHeld {
     /// How the hold that the caller meant has ended, if history knows.
     pub past: Option<(Name, PastHold)>,
     /// Who holds the name now.
-    pub holder: Option<Sighting>,
+    pub holder: Option<FoundEntry>,
     pub has_foreign_flock: bool,
 }
 

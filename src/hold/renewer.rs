@@ -11,23 +11,14 @@ use anyhow::Result;
 
 use super::entries::Entries;
 use super::event::{Event, emit};
-use crate::model::entry::{Ending, Kind, State};
+use crate::model::entry::Kind;
 use crate::model::lease::Milestone;
 use crate::model::name::Name;
-use crate::model::release::{self, News};
+use crate::model::release::{self, News, WorkState};
 use crate::model::snapshot::{Record, Scope};
 use crate::store::{Lease, Renewal, Wakeup};
 use crate::sys::clock::Instant;
 use crate::sys::poll;
-use crate::sys::process_id::ProcessId;
-
-/// What the others should see of the hold.
-#[derive(Clone, Default, PartialEq)]
-pub struct Showing {
-    pub stopping: Option<Ending>,
-    /// The process that keeps the lock now that the job or the owner has ended, with its program.
-    pub leftover: Option<(ProcessId, String)>,
-}
 
 pub enum Update {
     Renewed(Lease),
@@ -40,7 +31,7 @@ pub enum Update {
 pub struct Mailbox<Out, In> {
     outgoing: Sender<Out>,
     incoming: Receiver<In>,
-    bell: UnixStream,
+    wakeup: UnixStream,
 }
 
 pub fn mailboxes<A, B>() -> io::Result<(Mailbox<A, B>, Mailbox<B, A>)> {
@@ -48,20 +39,20 @@ pub fn mailboxes<A, B>() -> io::Result<(Mailbox<A, B>, Mailbox<B, A>)> {
     one.set_nonblocking(true)?;
     other.set_nonblocking(true)?;
     Ok((
-        Mailbox { outgoing: a_out, incoming: b_in, bell: one },
-        Mailbox { outgoing: b_out, incoming: a_in, bell: other },
+        Mailbox { outgoing: a_out, incoming: b_in, wakeup: one },
+        Mailbox { outgoing: b_out, incoming: a_in, wakeup: other },
     ))
 }
 
 impl<Out, In> Mailbox<Out, In> {
     pub fn send(&self, message: Out) {
         let _ = self.outgoing.send(message);
-        let _ = (&self.bell).write(&[0]);
+        let _ = (&self.wakeup).write(&[0]);
     }
 
     /// `None` once the other end has been dropped.
     pub fn take(&self) -> Option<Vec<In>> {
-        let is_closed = (&self.bell)
+        let is_closed = (&self.wakeup)
             .read(&mut [0; 64])
             .map_or_else(|error| error.kind() != io::ErrorKind::WouldBlock, |count| count == 0);
         (!is_closed).then(|| self.incoming.try_iter().collect())
@@ -70,17 +61,24 @@ impl<Out, In> Mailbox<Out, In> {
 
 impl<Out, In> AsFd for Mailbox<Out, In> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.wakeup.as_fd()
     }
 }
 
 /// Runs until the supervisor drops its mailbox. `held` are the names that have not been released.
-pub fn run(entries: &mut Entries, held: Vec<Name>, kind: Kind, mailbox: &Mailbox<Update, Showing>) {
-    let mut renewer =
-        Renewer { entries, held, kind, mailbox, showing: Showing::default(), watched: Vec::new(), is_unread: true };
-    while let Some(mut showings) = mailbox.take() {
-        if let Some(showing) = showings.pop() {
-            (renewer.showing, renewer.is_unread) = (showing, true);
+pub fn run(entries: &mut Entries, held: Vec<Name>, kind: Kind, mailbox: &Mailbox<Update, WorkState>) {
+    let mut renewer = Renewer {
+        entries,
+        held,
+        kind,
+        mailbox,
+        work_state: WorkState::default(),
+        watched: Vec::new(),
+        is_unread: true,
+    };
+    while let Some(mut states) = mailbox.take() {
+        if let Some(work_state) = states.pop() {
+            (renewer.work_state, renewer.is_unread) = (work_state, true);
         }
         let pause = match renewer.step() {
             Ok(Continuation::GoOn) => continue,
@@ -101,8 +99,8 @@ struct Renewer<'a> {
     entries: &'a mut Entries,
     held: Vec<Name>,
     kind: Kind,
-    mailbox: &'a Mailbox<Update, Showing>,
-    showing: Showing,
+    mailbox: &'a Mailbox<Update, WorkState>,
+    work_state: WorkState,
     /// For a step, the hold that it runs under.
     watched: Vec<(Name, Record)>,
     is_unread: bool,
@@ -158,7 +156,7 @@ impl Renewer<'_> {
                     snapshot.locks.iter().filter_map(|lock| Some((lock.name.clone(), lock.find(under?)?.clone())));
                 self.watched = holds.filter(|(_, hold)| hold.is_working()).collect();
                 for (lock, own) in snapshot.locks.iter().filter_map(|lock| Some((lock, lock.find(*token)?))) {
-                    self.showing.write(&lock.name, own, commit);
+                    self.work_state.write(&lock.name, own, commit);
                 }
                 Ok(!commit.is_empty())
             });
@@ -173,24 +171,5 @@ impl Renewer<'_> {
         }
         self.is_unread = has_written?;
         Ok(())
-    }
-}
-
-impl Showing {
-    fn write(&self, name: &Name, own: &Record, commit: &mut crate::model::commit::Commit) {
-        let state = match (&own.state, &self.stopping, &self.leftover) {
-            (State::Held(grant) | State::Leftovers(grant, _), Some(ending), _) => {
-                State::Stopping(*grant, ending.clone())
-            }
-            (State::Held(grant) | State::Leftovers(grant, _), None, Some((_, program))) => {
-                State::Leftovers(*grant, program.clone())
-            }
-            (state, ..) => state.clone(),
-        };
-        let mut entry = own.with_state(state);
-        entry.process = self.leftover.as_ref().map(|(process, _)| *process).or(entry.process);
-        if own.is_working() && entry != own.entry {
-            commit.replace(name, own, entry);
-        }
     }
 }

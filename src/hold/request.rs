@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use crate::model::acquire::Terms;
+pub use crate::model::lease::OnLost;
 use crate::model::name::Name;
 use crate::model::period::Interval;
 use crate::model::token::TokenPrefix;
@@ -25,13 +26,6 @@ pub enum Wait {
     No,
     For(Duration),
     Forever,
-}
-
-/// What becomes of work whose lease is lost.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum OnLost {
-    Stop,
-    Continue,
 }
 
 /// What `run` adds.

@@ -7,11 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use jiff::tz::TimeZone;
 
-use super::acquire::{Bid, acquire};
+use super::acquire::{Arrival, acquire};
 use super::entries::{self, Entries};
 use super::event::{Event, emit};
 use super::front::{self, Call, Conclude};
-use super::job_work::{Front, JobWork};
+use super::job_work::{FrontPlace, JobWork};
 use super::link::{Handover, Link, ToFront};
 use super::look::Acquired;
 use super::nesting::Nesting;
@@ -186,8 +186,8 @@ impl Call for RunCall<'_> {
             pending.dismiss_background_caller();
         }
         let mut work =
-            JobWork::new(*job, Front::Linked(link), entries.names.clone(), self.spec.grace, self.request.on_lost);
-        let conclusion = self.see_through(entries, hold, &mut work, QUIET_START);
+            JobWork::new(*job, FrontPlace::Linked(link), entries.names.clone(), self.spec.grace, self.request.on_lost);
+        let conclusion = self.supervise_and_release(entries, hold, &mut work, QUIET_START);
         let may_have_failed = matches!(work.job.exit(), Some(Exit::NOT_FOUND | Exit::NOT_EXECUTABLE));
         Ok(early_error
             .or_else(|| may_have_failed.then(|| work.job.exec_error())?)
@@ -209,8 +209,8 @@ impl Call for RunCall<'_> {
             job.state = JobState::Ended(Exit::UNAVAILABLE);
         }
         let mut work =
-            JobWork::new(job, Front::Here(signals), entries.names.clone(), self.spec.grace, self.request.on_lost);
-        let conclusion = self.see_through(entries, hold, &mut work, Duration::ZERO);
+            JobWork::new(job, FrontPlace::Here(signals), entries.names.clone(), self.spec.grace, self.request.on_lost);
+        let conclusion = self.supervise_and_release(entries, hold, &mut work, Duration::ZERO);
         signals.dismiss_witness();
         Ok(conclusion)
     }
@@ -270,7 +270,7 @@ impl RunCall<'_> {
                 match acquire(
                     entries,
                     link,
-                    Bid { request: &self.request, entry, began: self.began, ticket, display: self.display },
+                    Arrival { request: &self.request, entry, began: self.began, ticket, display: self.display },
                     pending,
                 )? {
                     Acquired::Granted(granted) => (entries.token, granted),
@@ -282,6 +282,7 @@ impl RunCall<'_> {
         if self.is_period_used_up(entries, link)? {
             return self.skip(entries);
         }
+        entries.refresh_lease()?;
         let hold = Handover::new(entries, grant.ttl.filter(|_| !self.is_step()), self.request.terms.ttl);
         let (token, grant) = self.borrowed.unwrap_or((token, grant));
         let names = if self.request.terms.any.is_some() { &names } else { &self.all_names };
@@ -294,7 +295,7 @@ impl RunCall<'_> {
             self.request.address.text().to_owned(),
         ];
         link.callers
-            .leave(pending.job.as_ref().map(|job| job.id.pid))
+            .leave_session(pending.job.as_ref().map(|job| job.id.pid))
             .context("cannot put the job in the caller's process group")?;
         link.await_front()?;
         let Some(mut job) = pending.job.take() else { bail!("the job has no process") };
@@ -344,12 +345,12 @@ impl RunCall<'_> {
 
     fn skip(&self, entries: &mut Entries) -> Result<Start> {
         entries.leave(&Departure::Unused, &[history::Event::Skipped(self.all_names[0].clone())])?;
-        entries::keep_up(&mut *entries.store);
+        entries::run_upkeep(&mut *entries.store);
         Ok(Start::Never(Conclusion::AlreadyDone))
     }
 
     /// Holds on until the job's tree is over, and releases.
-    fn see_through(
+    fn supervise_and_release(
         &self,
         entries: &mut Entries,
         hold: Handover,

@@ -18,7 +18,7 @@ use crate::sys::channel::Channel;
 use crate::sys::clock::Instant;
 use crate::sys::os::process::Handle;
 
-/// The lease leaves less than this.
+/// Between TERM and KILL, unless the lease ends sooner.
 const GRACE: Duration = Duration::from_secs(10);
 
 /// The line for the stderr of a script whose lease is lost, given what becomes of the script.
@@ -92,12 +92,10 @@ impl Work for ScriptWork<'_> {
         match &mut self.phase {
             Phase::Running => Progress::Running,
             Phase::Commands(commands) => Progress::Leftover(commands[0].id),
-            Phase::Stopping(termination) => {
-                match termination.advance(|| script::foreground_commands(self.owner, &self.names)) {
-                    Some(_) => Progress::Running,
-                    None => Progress::Over(Outcome::Stopped(Ending::Lost)),
-                }
-            }
+            Phase::Stopping(termination) => match termination.advance(Vec::new) {
+                Some(_) => Progress::Running,
+                None => Progress::Over(Outcome::Stopped(Ending::Lost)),
+            },
             Phase::Over(outcome) => Progress::Over(outcome.clone()),
         }
     }
@@ -112,8 +110,8 @@ impl Work for ScriptWork<'_> {
         (fds, recheck)
     }
 
-    fn stops_when_lost(&self) -> bool {
-        self.on_lost == OnLost::Stop
+    fn on_lost(&self) -> OnLost {
+        self.on_lost
     }
 
     /// A `--ttl` ends the hold, and leaves the script alone.
@@ -132,10 +130,8 @@ impl Work for ScriptWork<'_> {
         self.tell_of_loss();
     }
 
-    fn kill_by(&mut self, deadline: Instant) {
-        if let Phase::Stopping(termination) = &mut self.phase {
-            termination.deadline = Some(deadline);
-        }
+    fn termination(&mut self) -> Option<&mut Termination> {
+        if let Phase::Stopping(termination) = &mut self.phase { Some(termination) } else { None }
     }
 
     fn released(&mut self) {

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use super::entries::own_authority;
 use super::inspect;
 use super::nesting::Nesting;
-use super::outcome::{Denial, NotHeld, Sighting};
+use super::outcome::{Denial, FoundEntry, NotHeld};
 use super::request::{Request, Selection};
 use crate::model::entry::{Kind, State};
 use crate::model::history::{Origin, PastHold};
@@ -35,28 +35,28 @@ impl Selected {
     }
 
     /// Reads the selection's store, or the enclosing run's if `find` finds something only there.
-    pub fn find(selection: &Selection, find: fn(&Self) -> Result<Vec<Sighting>>) -> Result<(Self, Vec<Sighting>)> {
+    pub fn find(selection: &Selection, find: fn(&Self) -> Result<Vec<FoundEntry>>) -> Result<(Self, Vec<FoundEntry>)> {
         let search = |address: &Address| {
             let selected = Self::read(&Selection { address: address.clone(), ..selection.clone() }, 0)?;
             find(&selected).map(|found| (selected, found))
         };
         let has_found =
-            |result: &Result<(Self, Vec<Sighting>)>| result.as_ref().is_ok_and(|(_, found)| !found.is_empty());
+            |result: &Result<(Self, Vec<FoundEntry>)>| result.as_ref().is_ok_and(|(_, found)| !found.is_empty());
         let first = search(&selection.address);
         selection.fallback.as_ref().filter(|_| !has_found(&first)).map(search).filter(has_found).unwrap_or(first)
     }
 
-    pub fn sighting(&self, lock: &Lock, record: &Record) -> Sighting {
-        Sighting { name: lock.name.clone(), record: record.clone(), snapshot: self.snapshot.times_only() }
+    pub fn found_entry(&self, lock: &Lock, record: &Record) -> FoundEntry {
+        FoundEntry { name: lock.name.clone(), record: record.clone(), snapshot: self.snapshot.times_only() }
     }
 
-    pub fn all(&self, mut wanted: impl FnMut(&Lock, &Record) -> bool) -> Vec<Sighting> {
+    pub fn all(&self, mut wanted: impl FnMut(&Lock, &Record) -> bool) -> Vec<FoundEntry> {
         let all = self.snapshot.locks.iter().flat_map(|lock| lock.records.iter().map(move |record| (lock, record)));
-        all.filter(|(lock, record)| wanted(lock, record)).map(|(lock, record)| self.sighting(lock, record)).collect()
+        all.filter(|(lock, record)| wanted(lock, record)).map(|(lock, record)| self.found_entry(lock, record)).collect()
     }
 
     /// Those that `wanted` picks, among the token's if one was given. The caller must have authority over all.
-    pub fn permitted(&self, wanted: impl Fn(&Record) -> bool) -> Result<Vec<Sighting>> {
+    pub fn permitted(&self, wanted: impl Fn(&Record) -> bool) -> Result<Vec<FoundEntry>> {
         let prefix = self.selection.token.as_ref();
         let found = self.all(|_, record| wanted(record) && prefix.is_none_or(|prefix| prefix.matches(record.token)));
         if let Some(prefix) = prefix.filter(|_| found.iter().any(|it| it.record.token != found[0].record.token)) {
@@ -70,7 +70,7 @@ impl Selected {
     }
 
     /// Every hold, or only the token's with the steps under it.
-    pub fn anyones_holds(&self) -> Result<Vec<Sighting>> {
+    pub fn anyones_holds(&self) -> Result<Vec<FoundEntry>> {
         let now = self.snapshot.now;
         let mut holds = self.permitted(|record| record.grant().is_some() && record.counts(now))?;
         if let Some(token) = holds.first().map(|hold| hold.record.token).filter(|_| self.selection.token.is_some()) {
@@ -80,7 +80,7 @@ impl Selected {
     }
 
     /// The token's hold, or else the owner's holds, or else the enclosing run's.
-    pub fn callers_holds(&self) -> Result<Vec<Sighting>> {
+    pub fn callers_holds(&self) -> Result<Vec<FoundEntry>> {
         let now = self.snapshot.now;
         if self.selection.token.is_some() {
             return self.permitted(|record| record.is_at_work(now));
@@ -97,7 +97,7 @@ impl Selected {
     }
 
     /// The names that were asked for and are not among `found`. If none was asked for and nothing found, that is one `None`.
-    pub fn missing(&self, found: &[Sighting]) -> Vec<Option<Name>> {
+    pub fn missing(&self, found: &[FoundEntry]) -> Vec<Option<Name>> {
         let names = &self.selection.names;
         let missing = names.iter().filter(|&name| found.iter().all(|it| it.name != *name)).cloned().map(Some);
         missing.chain((names.is_empty() && found.is_empty()).then_some(None)).collect()
@@ -129,8 +129,9 @@ impl Selected {
             store: self.selection.address.to_string(),
             token: self.selection.token.clone(),
             past: holds.filter(|(_, hold)| is_callers(hold)).max_by_key(|(_, hold)| hold.ended()),
-            holder: lock
-                .and_then(|lock| Some(self.sighting(lock, lock.holders(self.snapshot.now).find(|it| !it.is_pause())?))),
+            holder: lock.and_then(|lock| {
+                Some(self.found_entry(lock, lock.holders(self.snapshot.now).find(|it| !it.is_pause())?))
+            }),
             has_foreign_flock: name.as_ref().is_some_and(|name| foreign.contains(name)),
             name,
         })

@@ -14,7 +14,7 @@ use crate::model::acquire::{Claim, Obstacle};
 use crate::model::lease::Milestone;
 use crate::model::name::Name;
 use crate::model::queue::Mode;
-use crate::model::sleepers::{self, ANSWER_LIMIT, CALLED_AT_ONCE, IDLE_LIMIT, Lookout};
+use crate::model::sleepers::{self, ANSWER_LIMIT, CALLED_AT_ONCE, ExtraWatch, IDLE_LIMIT};
 use crate::model::snapshot::{Coverage, Record, Scope, Snapshot};
 use crate::model::token::Token;
 use crate::store::{Outage, Renewal, Wakeup, logs};
@@ -120,7 +120,7 @@ impl<'a> Waiting<'a> {
     pub fn sleep(&mut self, blockage: &Blockage, display: &mut dyn WaitDisplay) -> Result<()> {
         let Blockage { obstacle, cause, snapshot, .. } = blockage;
         let mut watched = obstacle.blockers.clone();
-        let (mut look_at, is_near) = self.keep_lookout(blockage, &mut watched);
+        let (mut look_at, is_near) = self.add_extra_watch(blockage, &mut watched);
         let is_unsure = !self.claim.entry.within.is_empty()
             || (*cause == Cause::Flock && self.claim.terms.any.is_some())
             || self.claimant.owner().is_some_and(|owner| owner.fd().is_none());
@@ -128,7 +128,8 @@ impl<'a> Waiting<'a> {
         let deadline = self.deadline.0.filter(|_| *cause != Cause::Settling);
         look_at =
             earliest([look_at, settled, deadline, Some(Instant::after(if is_unsure { RECHECK } else { BACKSTOP }))]);
-        if *cause == Cause::Flock {
+        // A thread cannot be called off, and with `--any` the caller may go without this file.
+        if *cause == Cause::Flock && self.claim.terms.any.is_none() {
             self.entries.flocks.await_file(&obstacle.name)?;
         }
         // Any number of shared waiters can be near the front.
@@ -166,24 +167,24 @@ impl<'a> Waiting<'a> {
     }
 
     /// Arranges to notice if a waiter ahead does not take its turn. Returns when to look for that, and whether the caller is near the front.
-    fn keep_lookout(&mut self, blockage: &Blockage, watched: &mut Vec<(Name, Record)>) -> (Option<Instant>, bool) {
+    fn add_extra_watch(&mut self, blockage: &Blockage, watched: &mut Vec<(Name, Record)>) -> (Option<Instant>, bool) {
         let Blockage { obstacle, snapshot, .. } = blockage;
         let Some(lock) = snapshot.lock(&obstacle.name) else { return (None, false) };
         let holders: Vec<_> = lock.holders(snapshot.now).map(|holder| holder.token).collect();
         let is_moving = self.last_holders.replace(holders.clone()).is_some_and(|last| last != holders);
-        match sleepers::lookout(&self.claim, lock, snapshot.now) {
-            Lookout::Nothing => (None, true),
-            Lookout::Far(name, waiter) => {
+        match sleepers::extra_watch(&self.claim, lock, snapshot.now) {
+            ExtraWatch::Nothing => (None, true),
+            ExtraWatch::Far(name, waiter) => {
                 watched.push((name, *waiter));
                 (None, false)
             }
             // In a queue that moves, a look now and then costs less than one at each hand-off.
-            Lookout::Near(..) if is_moving => (Some(Instant::after(IDLE_LIMIT - SLOW_HAND_OFF)), true),
-            Lookout::Near(name, holders) => {
+            ExtraWatch::Near(..) if is_moving => (Some(Instant::after(IDLE_LIMIT - SLOW_HAND_OFF)), true),
+            ExtraWatch::Near(name, holders) => {
                 watched.extend(holders.into_iter().map(|holder| (name.clone(), holder)));
                 (None, true)
             }
-            Lookout::Idle => {
+            ExtraWatch::Idle => {
                 let is_near = lock.coverage == Coverage::Complete;
                 let patience = |idle: &Idle| match idle.knowledge {
                     Knowledge::FirstSight => SLOW_HAND_OFF,

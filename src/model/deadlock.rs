@@ -88,7 +88,7 @@ fn is_held_by(lock: &Lock, within: &[Enclosing]) -> bool {
 
 /// One step of a cycle: a call waits for a lock, and a holder or an earlier waiter keeps it from it.
 #[derive(Clone, Debug)]
-pub struct Link {
+pub struct CycleStep {
     pub waiter: Record,
     pub wants: Name,
     pub kept_by: Record,
@@ -96,7 +96,7 @@ pub struct Link {
 
 /// The cycle that this waiter closes, beginning with its own wait. Of the nested calls in a
 /// cycle only the last to come closes it, so that exactly one gives up.
-pub fn cycle(token: Token, snapshot: &Snapshot) -> Option<Vec<Link>> {
+pub fn cycle(token: Token, snapshot: &Snapshot) -> Option<Vec<CycleStep>> {
     let waits = endless_waits(snapshot);
     let own = &waits.get(&token)?.first()?.waiter;
     let mut paths = vec![(token, Vec::new())];
@@ -128,7 +128,7 @@ fn delays(waiter: &Record, hold: Token) -> bool {
 }
 
 /// Lets every hold end that can, and every waiter go that then may. Returns what keeps each of the rest.
-fn endless_waits(snapshot: &Snapshot) -> BTreeMap<Token, Vec<Link>> {
+fn endless_waits(snapshot: &Snapshot) -> BTreeMap<Token, Vec<CycleStep>> {
     let mut queues = Queues::of(snapshot);
     let nested = snapshot.locks.iter().flat_map(Lock::waiters).filter(|waiter| !waiter.within.is_empty());
     let passed: BTreeMap<_, _> = nested.map(|waiter| (waiter.token, passes(&waiter.within, snapshot))).collect();
@@ -136,7 +136,7 @@ fn endless_waits(snapshot: &Snapshot) -> BTreeMap<Token, Vec<Link>> {
         let awaited = queues.each.iter().flat_map(|queue| &queue.waiters).flat_map(|waiter| &waiter.within);
         let lasting: BTreeSet<_> =
             awaited.filter(|it| it.position == Position::Foreground).map(|it| it.token).collect();
-        let mut waits = BTreeMap::<Token, Vec<Link>>::new();
+        let mut waits = BTreeMap::<Token, Vec<CycleStep>>::new();
         let mut blocked_names = BTreeMap::<Token, usize>::new();
         for queue in &mut queues.each {
             queue.holders.retain(|holder| lasting.contains(&holder.token));
@@ -150,7 +150,7 @@ fn endless_waits(snapshot: &Snapshot) -> BTreeMap<Token, Vec<Link>> {
                 let Some(blockers) = super::queue::blockers(waiter.limit(), ahead, |it| it.limit()) else { continue };
                 *blocked_names.entry(waiter.token).or_default() += 1;
                 let link =
-                    |it: &Record| Link { waiter: waiter.clone(), wants: queue.name.clone(), kept_by: it.clone() };
+                    |it: &Record| CycleStep { waiter: waiter.clone(), wants: queue.name.clone(), kept_by: it.clone() };
                 waits.entry(waiter.token).or_default().extend(blockers.into_iter().map(link));
             }
         }

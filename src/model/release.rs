@@ -10,6 +10,7 @@ use super::history::{Event, Outcome, PastHold};
 use super::name::Name;
 use super::snapshot::{Liveness, Lock, Record, Snapshot};
 use super::token::Token;
+use crate::sys::process_id::ProcessId;
 
 /// Keeps a commit small. What is left over waits for the next one.
 const MOST_CLEARED: usize = 24;
@@ -20,7 +21,7 @@ pub fn clear_dead(snapshot: &Snapshot, commit: &mut Commit) {
     let mut cleared = 0;
     for lock in &snapshot.locks {
         for record in &lock.records {
-            let has_died = record.is_working() && !record.is_at_work(now);
+            let has_died = record.has_died(now);
             if cleared == MOST_CLEARED || !(has_died || record.is_over(now)) {
                 continue;
             }
@@ -214,4 +215,31 @@ pub fn read_news(token: Token, snapshot: &Snapshot, commit: &mut Commit) -> News
         }
     }
     news
+}
+
+/// What a holder tells the others of its work.
+#[derive(Clone, Default, PartialEq)]
+pub struct WorkState {
+    pub stopping: Option<Ending>,
+    /// The process that keeps the lock now that the job or the owner has ended, with its program.
+    pub leftover: Option<(ProcessId, String)>,
+}
+
+impl WorkState {
+    pub fn write(&self, name: &Name, own: &Record, commit: &mut Commit) {
+        let state = match (&own.state, &self.stopping, &self.leftover) {
+            (State::Held(grant) | State::Leftovers(grant, _), Some(ending), _) => {
+                State::Stopping(*grant, ending.clone())
+            }
+            (State::Held(grant) | State::Leftovers(grant, _), None, Some((_, program))) => {
+                State::Leftovers(*grant, program.clone())
+            }
+            (state, ..) => state.clone(),
+        };
+        let mut entry = own.with_state(state);
+        entry.process = self.leftover.as_ref().map(|(process, _)| *process).or(entry.process);
+        if own.is_working() && entry != own.entry {
+            commit.replace(name, own, entry);
+        }
+    }
 }

@@ -62,6 +62,15 @@ pub fn call(claim: &Claim, snapshot: &Snapshot, commit: &mut Commit) -> Vec<(Tok
     targets.into_iter().map(call_one).collect()
 }
 
+/// A suspended caller whose turn has come calls itself, which has those behind it look.
+pub fn call_self(claim: &Claim, snapshot: &Snapshot, commit: &mut Commit) {
+    for lock in &snapshot.locks {
+        if let Some(own) = lock.find(claim.token()).filter(|own| own.state == State::Waiting) {
+            commit.replace(&lock.name, own, own.with_state(State::Called(own.token)));
+        }
+    }
+}
+
 pub fn unanswered<'a>(called: &'a [(Token, State)], lock: &'a Lock) -> impl Iterator<Item = &'a Record> {
     lock.waiters().filter(|waiter| called.iter().any(|(token, state)| *token == waiter.token && *state == waiter.state))
 }
@@ -72,7 +81,7 @@ pub fn mark_asleep(called: &[(Token, State)], lock: &Lock, commit: &mut Commit) 
 
 /// What a waiter watches besides its blockers, so that it can notice a sleeper ahead of it.
 #[derive(Debug)]
-pub enum Lookout {
+pub enum ExtraWatch {
     /// It is first in line.
     Nothing,
     /// It is far back. When this waiter goes, it is near the front.
@@ -83,19 +92,19 @@ pub enum Lookout {
     Idle,
 }
 
-pub fn lookout(claim: &Claim, lock: &Lock, now: Stamp) -> Lookout {
+pub fn extra_watch(claim: &Claim, lock: &Lock, now: Stamp) -> ExtraWatch {
     let name = lock.name.clone();
     if first_idle(claim, lock, now).is_some() {
-        return Lookout::Idle;
+        return ExtraWatch::Idle;
     }
     let rivals: Vec<_> = claim.rivals(lock, now).take(NEAR).collect();
     match rivals.last() {
-        None => Lookout::Nothing,
-        Some(&furthest) if lock.coverage == Coverage::Partial => Lookout::Far(name, Box::new(furthest.clone())),
+        None => ExtraWatch::Nothing,
+        Some(&furthest) if lock.coverage == Coverage::Partial => ExtraWatch::Far(name, Box::new(furthest.clone())),
         Some(_) => {
             let first = claim.rivals(lock, now).last().map_or(1, |first| first.limit());
             let holders = queue::blockers(first, lock.occupants(now).into_iter().rev(), |holder| holder.limit());
-            Lookout::Near(name, holders.into_iter().flatten().cloned().collect())
+            ExtraWatch::Near(name, holders.into_iter().flatten().cloned().collect())
         }
     }
 }

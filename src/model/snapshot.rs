@@ -119,6 +119,11 @@ impl Record {
         }
     }
 
+    /// Whether its work has ended with nobody there to write that down.
+    pub fn has_died(&self, now: Stamp) -> bool {
+        self.is_working() && !self.is_at_work(now)
+    }
+
     /// Whether it takes up room in its lock.
     pub fn counts(&self, now: Stamp) -> bool {
         match self.state {

@@ -17,14 +17,14 @@ impl CallersGroup {
     }
 
     /// Gets out of reach of signals to the group, but stays in the session, so that a job can still be put in the group.
-    pub fn step_aside(self) {
+    pub fn leave_group(self) {
         if self.group != 0 {
             let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
         }
     }
 
     /// Puts the job, if there is one, in the caller's group, and this process in a session of its own.
-    pub fn leave(self, job: Option<i32>) -> nix::Result<()> {
+    pub fn leave_session(self, job: Option<i32>) -> nix::Result<()> {
         let set_group = |pid, group| setpgid(Pid::from_raw(pid), Pid::from_raw(group));
         // A group's leader cannot start a session, and gVisor hangs if one is started from the group of a child.
         // So this process passes through a group that the job makes for it.

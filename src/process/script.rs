@@ -1,7 +1,7 @@
 //! The commands that a killed script was waiting for.
 //!
 //! By the time its end is known, the kernel has given its children to another parent, and nothing
-//! says whose they were. But the keeper of a `lock` is an orphan of that script too, so they are
+//! says whose they were. But the supervisor of a `lock` is an orphan of that script too, so they are
 //! among its own siblings. The rest is told by how a shell starts its commands. In doubt, a
 //! process counts.
 

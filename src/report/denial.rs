@@ -3,7 +3,7 @@
 use super::holder::{self, FOREIGN, Holder};
 use super::refusal::as_word;
 use super::time;
-use crate::hold::outcome::{Denial, NotHeld, Sighting};
+use crate::hold::outcome::{Denial, FoundEntry, NotHeld};
 use crate::model::duration;
 use crate::model::entry::Ending;
 use crate::model::history::{Outcome, PastHold};
@@ -11,8 +11,8 @@ use crate::model::history::{Outcome, PastHold};
 const NO_OWNER_HINT: &str = "a lock ends with the script that took it, so one that must outlive a CI step or a \
                              subshell needs --detach --ttl D, and then unlock --token";
 
-fn shown(sighting: &Sighting) -> Holder<'_> {
-    Holder::new(&sighting.record, &sighting.snapshot)
+fn shown(found_entry: &FoundEntry) -> Holder<'_> {
+    Holder::new(&found_entry.record, &found_entry.snapshot)
 }
 
 pub fn explain(denial: &Denial) -> String {

@@ -4,8 +4,13 @@ use super::refusal::as_word;
 use super::{holder, note, say, step};
 use crate::hold::event::Event;
 use crate::model::name::list;
+use crate::sys::poll;
 
 pub fn show(event: &Event) {
+    // These come from the loop that keeps the time limits, which a full pipe must not hold up.
+    if !poll::has_room(std::io::stderr()) {
+        return;
+    }
     match *event {
         Event::Queued(names) => step(format_args!("queued for {}", List(names))),
         Event::WaitingForOwnScript(name) => {

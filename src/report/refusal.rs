@@ -9,7 +9,7 @@ use super::holder::{self, Holder};
 use super::waiting;
 use crate::hold::outcome::{Refusal, Standing};
 use crate::hold::request::{OnLost, Request, Wait};
-use crate::model::deadlock::Link;
+use crate::model::deadlock::CycleStep;
 use crate::model::duration;
 use crate::model::entry::{Ending, Who, Withdrawal};
 use crate::model::name::{self, Name};
@@ -76,12 +76,12 @@ fn remedy(standing: &Standing) -> Option<String> {
     })
 }
 
-fn cycle(links: &[Link], snapshot: &Snapshot) -> String {
+fn cycle(links: &[CycleStep], snapshot: &Snapshot) -> String {
     let party = |record: &Record| {
         let pid = Holder::new(record, snapshot).pid().map(|pid| format!("pid {pid}, ")).unwrap_or_default();
         format!("{} ({pid}{})", record.who.program, holder::user(&record.who.user))
     };
-    let step = |(index, link): (usize, &Link)| {
+    let step = |(index, link): (usize, &CycleStep)| {
         let waits = if index == 0 { "this call would wait" } else { "which waits" };
         let relation = if link.kept_by.is_waiting() { "behind" } else { "held by" };
         format!("{waits} for {}, {relation} {}", link.wants, party(&link.kept_by))

@@ -35,3 +35,8 @@ pub async fn ready(fds: &[BorrowedFd<'_>], until: Option<Instant>) -> std::io::R
 pub fn is_ready(fd: impl AsFd) -> bool {
     poll(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }
+
+/// Whether a line can be written without waiting.
+pub fn has_room(fd: impl AsFd) -> bool {
+    poll(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1)
+}

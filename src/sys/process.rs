@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use nix::errno::Errno;
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::clock::{Instant, backoff};
@@ -66,6 +67,10 @@ pub fn reap_any() -> Reaped {
 /// Never waits.
 pub fn check_child(pid: i32) -> Reaped {
     wait(pid, libc::WNOHANG | libc::WUNTRACED)
+}
+
+pub fn has_children() -> bool {
+    waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT) != Err(Errno::ECHILD)
 }
 
 /// Waits for a child to end. `None` if it has been reaped already.

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::for_seeds;
 use super::world::{self, Caller, World};
 use crate::model::acquire::Terms;
-use crate::model::deadlock::{self, Link};
+use crate::model::deadlock::{self, CycleStep};
 use crate::model::entry::{Enclosing, Kind, Position};
 use crate::model::name::Name;
 use crate::model::queue::Mode;
@@ -78,7 +78,7 @@ impl Scripts {
     }
 
     /// The scripts that would be told of a cycle if they looked now.
-    fn told(&self) -> Vec<(usize, Vec<Link>)> {
+    fn told(&self) -> Vec<(usize, Vec<CycleStep>)> {
         let snapshot = self.world.store.everything();
         let cycle = |script: &Script| {
             let caller = &self.world.callers[*script.made.last().filter(|_| script.made.len() > 1)?];
@@ -88,7 +88,7 @@ impl Scripts {
     }
 
     /// Runs in random order until nothing moves. `on_cycle` hears of each cycle, and that script then ends.
-    fn run(&mut self, rng: &mut Rng, mut on_cycle: impl FnMut(&Self, usize, &[Link])) {
+    fn run(&mut self, rng: &mut Rng, mut on_cycle: impl FnMut(&Self, usize, &[CycleStep])) {
         loop {
             match rng.usize(..8) {
                 0..2 => rng.choice(self.ready()).into_iter().for_each(|index| self.advance(rng, index)),

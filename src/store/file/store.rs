@@ -59,7 +59,7 @@ impl FileStore {
     /// Reading creates nothing, and sees a missing store as empty.
     fn open(&mut self, access: Access) -> Result<()> {
         if self.site.as_ref().is_none_or(|site| site.directory.is_none()) {
-            self.site = Some(self.blame(Site::open(&self.location, access))?);
+            self.site = Some(self.in_context(Site::open(&self.location, access))?);
         }
         Ok(())
     }
@@ -68,16 +68,16 @@ impl FileStore {
         self.site.as_ref().expect("the store has been opened")
     }
 
-    fn blame<T>(&self, result: Result<T>) -> Result<T> {
+    fn in_context<T>(&self, result: Result<T>) -> Result<T> {
         result.with_context(|| format!("cannot use the store {}", self.location.path))
     }
 
     fn begin(&self, buckets: BTreeSet<BucketId>, access: Access) -> Result<Transaction<'_>> {
-        self.blame(Transaction::begin(self.site(), self.token, buckets, access))
+        self.in_context(Transaction::begin(self.site(), self.token, buckets, access))
     }
 
     fn list_bucket(&self, id: BucketId, waiters: usize) -> Result<Snapshot> {
-        self.blame(self.begin([id].into(), Access::Read)?.list(id, waiters))
+        self.in_context(self.begin([id].into(), Access::Read)?.list(id, waiters))
     }
 
     fn note_own_entries(&mut self, commit: &Commit) {
@@ -130,8 +130,8 @@ impl Store for FileStore {
     fn read(&mut self, names: &[Name], scope: Scope) -> Result<Snapshot> {
         self.open(Access::Read)?;
         let mut transaction = self.begin(buckets_of(names), Access::Read)?;
-        let snapshot = self.blame(transaction.read(names, scope, &self.own))?;
-        let damage = if let Scope::Front(_) = scope { self.blame(transaction.damage())? } else { None };
+        let snapshot = self.in_context(transaction.read(names, scope, &self.own))?;
+        let damage = if let Scope::Front(_) = scope { self.in_context(transaction.damage())? } else { None };
         Ok(Snapshot { damage, ..snapshot })
     }
 
@@ -150,12 +150,12 @@ impl Store for FileStore {
         self.open(Access::Write)?;
         let mut transaction = self.begin(buckets_of(names), Access::Write)?;
         // The decision's own error is not the store's, and is passed on as it is.
-        let commit = decide(&self.blame(transaction.read(names, scope, &self.own))?)?;
+        let commit = decide(&self.in_context(transaction.read(names, scope, &self.own))?)?;
         if commit.is_empty() {
             return Ok(());
         }
         let sample = transaction.sample_of_others();
-        self.blame(transaction.commit(&commit))?.send(self.site().directory()?);
+        self.in_context(transaction.commit(&commit))?.send(self.site().directory()?);
         self.sample = sample;
         self.note_own_entries(&commit);
         for (log, item) in logs::items(&commit.history) {
@@ -167,7 +167,7 @@ impl Store for FileStore {
 
     fn wait(&mut self, watched: &[(Name, Record)], fds: &[BorrowedFd], until: Option<Instant>) -> Result<Wakeup> {
         let watches = watched.iter().map(|(name, record)| self.watch(name, record));
-        let watches = self.blame(watches.collect::<Result<Vec<_>>>())?;
+        let watches = self.in_context(watches.collect::<Result<Vec<_>>>())?;
         let due = earliest(watches.iter().map(|watch| watch.at));
         let others = watches.iter().filter_map(|watch| watch.fifo.as_ref().map(AsFd::as_fd));
         let all: Vec<_> = fds.iter().copied().chain(self.fifo.as_ref().map(AsFd::as_fd)).chain(others).collect();
@@ -185,7 +185,7 @@ impl Store for FileStore {
 
     fn prepare(&mut self) -> Result<()> {
         self.open(Access::Write)?;
-        self.fifo = Some(self.blame(fifo::Reader::create(self.site().directory()?, self.token))?);
+        self.fifo = Some(self.in_context(fifo::Reader::create(self.site().directory()?, self.token))?);
         Ok(())
     }
 
@@ -212,20 +212,20 @@ impl Store for FileStore {
     fn read_log(&mut self, log: Log) -> Result<Vec<Vec<u8>>> {
         let memory = Memory(&self.location);
         if let Log::Periods(_) = log {
-            self.blame(memory.check_writable(Topic::Log(log)))?;
+            self.in_context(memory.check_writable(Topic::Log(log)))?;
         }
-        self.blame(memory.read(Topic::Log(log)))
+        self.in_context(memory.read(Topic::Log(log)))
     }
 
     fn append(&mut self, log: Log, item: Vec<u8>) -> Result<()> {
-        if self.blame(Memory(&self.location).append(Topic::Log(log), &item))? == Growth::Overgrown {
+        if self.in_context(Memory(&self.location).append(Topic::Log(log), &item))? == Growth::Overgrown {
             self.overgrown.push(log);
         }
         Ok(())
     }
 
     fn compact(&mut self, log: Log, summarize: &dyn Fn(Vec<Vec<u8>>) -> Result<Vec<u8>>) -> Result<()> {
-        self.blame(Memory(&self.location).replace(Topic::Log(log), summarize))
+        self.in_context(Memory(&self.location).replace(Topic::Log(log), summarize))
     }
 
     fn take_upkeep(&mut self) -> Upkeep {

@@ -12,6 +12,7 @@ use super::liveness;
 use super::reading::Found;
 use super::stored::{self, Now, Stored};
 use super::table::Direction;
+use crate::model::acquire::NEAR;
 use crate::model::commit::Write;
 use crate::model::entry::{Key, State};
 use crate::model::queue::Ahead;
@@ -83,6 +84,8 @@ pub fn tell_watchers(
     // Every holder is ahead of every waiter.
     let from =
         stored::item_key(&write.name, if let Key::Holder(..) = key { Key::Holder(u32::MAX, writer) } else { key });
+    // Those near the front watch a holder's FIFO too, in case the first is asleep. That closes only when the holder leaves by itself.
+    let mut also = if matches!(key, Key::Holder(_, holder) if holder != writer) { NEAR } else { 0 };
     let (hash, mut woken) = (write.name.hash(), Ahead::NOBODY);
     bucket.table.scan(&from, Direction::Forward, |item| {
         if stored::name_hash(item) != hash {
@@ -93,6 +96,7 @@ pub fn tell_watchers(
             && wakeups.add(directory, fifo::file_name(entry.token))?
         {
             match entry.state {
+                State::Waiting | State::Called(_) if also > 0 => also -= 1,
                 State::Waiting | State::Called(_) => woken = woken.and(entry.limit()),
                 // It is about to leave, which wakes those behind it.
                 State::Withdrawn(_) => return Ok(Break(())),

@@ -112,10 +112,10 @@ impl<D: Driver> Session<D> {
             self.failing_since.get_or_insert_with(Instant::now);
             self.last_view = None;
         }
-        self.blame(result)
+        self.in_context(result)
     }
 
-    fn blame<T>(&self, result: Result<T>) -> Result<T> {
+    fn in_context<T>(&self, result: Result<T>) -> Result<T> {
         result.with_context(|| format!("cannot use the store {}", self.shown))
     }
 
@@ -126,7 +126,7 @@ impl<D: Driver> Session<D> {
         }
         let unreadable =
             if matches!(query, Query::Everything { .. }) { Unreadable::LeaveOut } else { Unreadable::Refuse };
-        self.blame(View::decode(loaded, unreadable))
+        self.in_context(View::decode(loaded, unreadable))
     }
 
     fn query(&self, names: &[Name], scope: Scope) -> Query {
@@ -170,7 +170,7 @@ impl<D: Driver> Session<D> {
             () if written.is_empty() => LeaseChange::None,
             () => LeaseChange::Require,
         };
-        let changes = self.blame(view.changes(&commit, snapshot.now, lease))?;
+        let changes = self.in_context(view.changes(&commit, snapshot.now, lease))?;
         if lease == LeaseChange::Begin {
             self.lease = Some(Lease { length: self.lease_length, renewed: asked });
         }

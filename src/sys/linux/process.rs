@@ -1,11 +1,11 @@
 //! Finding, watching and signalling the process that a [`ProcessId`] names, and never another.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::sync::OnceLock;
-use std::time::Duration;
 use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::ptr;
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
@@ -138,11 +138,14 @@ impl Handle {
     pub fn stderr(&self) -> Option<File> {
         // SAFETY: the call touches no memory, and returns a new descriptor that nothing else owns.
         let copy = self.fd().and_then(|fd| unsafe {
-            Errno::result(libc::syscall(libc::SYS_pidfd_getfd, fd.as_raw_fd(), 2, 0)).ok().map(|fd| File::from_raw_fd(fd as i32))
+            Errno::result(libc::syscall(libc::SYS_pidfd_getfd, fd.as_raw_fd(), 2, 0))
+                .ok()
+                .map(|fd| File::from_raw_fd(fd as i32))
         });
         // A copy needs the right to trace the process. Opening it anew does not, but fails for a socket.
         let path = format!("/proc/{}/fd/2", self.id.pid);
-        let file = copy.or_else(|| File::options().append(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok())?;
+        let file = copy
+            .or_else(|| File::options().append(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok())?;
         (poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1)).then_some(file)
     }
 

@@ -31,7 +31,7 @@ fn items(keys: &Keys, log: Log) -> Range {
 }
 
 pub fn append(keys: &Keys, log: Log, item: Vec<u8>) -> Result<[Operation; 2]> {
-    let random = getrandom::u64().map_err(anyhow::Error::msg)?;
+    let random = u64::from_ne_bytes(crate::sys::os::random::bytes()?);
     Ok([
         Operation::put(format!("{}/item-{random:016x}", keys.log(log)), item, Under::NoLease),
         Operation::put(count_key(keys, log), Vec::new(), Under::NoLease).returning_previous(),

@@ -69,7 +69,7 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(settings: &Settings, token: Token) -> anyhow::Result<Self> {
-        let sender = getrandom::u64().map_err(|error| anyhow::anyhow!("cannot get a random number: {error}"))?;
+        let sender = u64::from_ne_bytes(crate::sys::os::random::bytes()?);
         let hash = Script::new(SOURCE).get_hash().to_owned();
         Ok(Self { stem: settings.stem.clone(), token, lease: settings.lease, sender: sender.to_be_bytes(), hash })
     }
