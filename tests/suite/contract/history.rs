@@ -128,7 +128,9 @@ fn lock_outs_are_counted_between_holds_and_push_nothing_out(store: &Store) {
     for call in ["run db -- true", "run db --wait 0.01 -- true", "lock db --detach --ttl 1h"] {
         store.mutex(call).run().exits(75);
     }
-    store.sh("for _ in $(seq 40); do mutex run db --on-locked succeed -- false || exit; done").run().exits(0);
+    for _ in 0..40 {
+        store.mutex("run db --on-locked succeed -- false").run().exits(0);
+    }
     assert_eq!(store.history("db")["locked_out"], 43);
     holder.release();
 
@@ -138,8 +140,9 @@ fn lock_outs_are_counted_between_holds_and_push_nothing_out(store: &Store) {
 
 fn the_last_twenty_holds_are_kept_newest_first(store: &Store) {
     // Long notes make the log grow, so that it is compacted on the way.
-    let script = "pad=$(printf %0900d 0); for n in $(seq 80); do mutex run db --note $n-$pad -- true || exit; done";
-    store.sh(script).run().exits(0);
+    for number in 1..=80 {
+        store.assert_free(&format!("db --note {number}-{}", "x".repeat(900)));
+    }
     let numbers = |words| -> Vec<u32> {
         let number = |hold: serde_json::Value| hold["note"].as_str()?.split('-').next()?.parse().ok();
         store.past_holds(words).into_iter().filter_map(number).collect()
@@ -176,6 +179,8 @@ fn succeeded_within_knows_the_last_success_of_a_run(store: &Store) {
 
 fn a_success_is_remembered_past_any_number_of_failures(store: &Store) {
     store.assert_free("db");
-    store.sh("for _ in $(seq 70); do mutex run db -- false; done").run().exits(1);
+    for _ in 0..70 {
+        store.mutex("run db -- false").run().exits(1);
+    }
     store.mutex("history db --succeeded-within 1h").run().exits(0);
 }
