@@ -6,6 +6,7 @@
 //! process counts.
 
 use std::path::Path;
+use std::time::Duration;
 
 use nix::unistd::getppid;
 
@@ -13,9 +14,12 @@ use super::group::session_of;
 use super::owner::{Owner, OwnerKind};
 use super::tree;
 use crate::model::name::Name;
-use crate::sys::os::proc::{self, Info};
+use crate::sys::clock::{Instant, backoff};
+use crate::sys::os::proc::{self, Activity, Info};
 use crate::sys::os::process;
 use crate::sys::process_id::ProcessId;
+
+const STARTING_TIME: Duration = Duration::from_millis(400);
 
 /// Oldest first. `names` are the locks that they would keep.
 pub fn foreground_commands(owner: &Owner, names: &[Name]) -> Vec<ProcessId> {
@@ -30,7 +34,17 @@ pub fn foreground_commands(owner: &Owner, names: &[Name]) -> Vec<ProcessId> {
             && process.started >= script.started
             && !process.has_ended()
     };
-    let orphans: Vec<_> = proc::children(reaper).into_iter().filter_map(proc::info).filter(may_be_its_child).collect();
+    let began = Instant::now();
+    let orphans = loop {
+        let orphans: Vec<_> =
+            proc::children(reaper).into_iter().filter_map(proc::info).filter(may_be_its_child).collect();
+        // A child that has only just been forked has not set its signals and its stdin yet.
+        let is_starting = |process: &Info| !process.has_execed && process.activity == Activity::Running;
+        if !orphans.iter().any(is_starting) || began.elapsed() >= STARTING_TIME {
+            break orphans;
+        }
+        std::thread::sleep(backoff(began, STARTING_TIME / 8));
+    };
     let is_work = |process: &&Info| !is_background(process, &orphans, owner, script) && !waits_for(process, names);
     orphans.iter().filter(is_work).filter_map(|process| process::identify_read(process).ok()).collect()
 }
