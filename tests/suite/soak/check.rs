@@ -10,7 +10,8 @@ use super::fault::Harm;
 use super::journal::{Call, Events, Work};
 use super::plan::{PERIOD, Style};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Breach {
     Overlap,
     QueueJump,
@@ -93,6 +94,7 @@ pub fn findings(events: &Events) -> Vec<Finding<'_>> {
     }
     let odd = calls.iter().filter(|call| !ended_rightly(call, &excuses));
     findings.extend(odd.map(|call| Finding { breach: Breach::WrongEnd, calls: vec![call] }));
+    findings.sort_by_key(|finding| finding.breach);
     findings
 }
 

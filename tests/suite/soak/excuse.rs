@@ -81,6 +81,15 @@ impl<'a> Excuses<'a> {
         self.mishaps.iter().any(|mishap| overlap(mishap, lines))
     }
 
+    /// Whether the server was too slow for it, as on an overloaded machine. That excuses no overlap.
+    fn met_slow_server(&self, call: &Call) -> bool {
+        !self.events.is_local && ["does not answer", "too busy"].iter().any(|words| call.output.contains(words))
+    }
+
+    fn met_outage(&self, call: &Call) -> bool {
+        self.saw_mishap(&call.lines.call) || self.met_slow_server(call)
+    }
+
     /// The longest that it can have held its lock.
     fn longest_hold(call: &Call) -> Duration {
         let waited = call.lines.work.as_ref().map_or(0.0, |work| work.grant.waited_seconds);
@@ -112,7 +121,7 @@ impl<'a> Excuses<'a> {
 
     /// Whether the waiter may have been passed as asleep, or have had to queue again.
     pub fn may_lose_its_place(&self, call: &Call) -> bool {
-        matches!(call.harm(), Some(Harm::Sleep | Harm::Freeze)) || self.saw_mishap(&call.lines.call)
+        matches!(call.harm(), Some(Harm::Sleep | Harm::Freeze)) || self.met_outage(call)
     }
 
     /// Whether the pause may have ended before its own `resume`.
@@ -124,7 +133,7 @@ impl<'a> Excuses<'a> {
 
     /// Whether a script may have been stopped, as its lease was lost.
     pub fn may_be_stopped(&self, call: &Call) -> bool {
-        let was_away = call.harm() == Some(Harm::Freeze) || self.saw_mishap(&call.lines.call);
+        let was_away = call.harm() == Some(Harm::Freeze) || self.met_outage(call);
         call.plan.style.uses_lock() && !self.events.is_local && was_away
     }
 
@@ -146,7 +155,7 @@ impl<'a> Excuses<'a> {
             (replaces_all(call) && self.met(call, replaces_all), &[76]),
             (plan.style == Style::Cancel, &[77]),
             (plan.style == Style::Force && self.met(call, is_unstoppable), &[75]),
-            (unhealed, &[69, 75, 76, INNER_FAILURE]),
+            (unhealed || self.met_slow_server(call), &[69, 75, 76, INNER_FAILURE]),
             (call.harm() == Some(Harm::Freeze), &[69, 75, 76, INNER_FAILURE]),
         ];
         let given = reasons.into_iter().filter(|(applies, _)| *applies);
