@@ -56,7 +56,7 @@ pub trait Call {
     ) -> Result<Conclusion>;
 }
 
-/// Returns in the front alone.
+/// Returns only in a front that has failed, or has had to take over.
 pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
     namespace()?;
     let mut signals = FrontSignals::new()?;
@@ -97,7 +97,8 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
         match front.listen()? {
             End::Exit(exit) => {
                 front.signals.dismiss_witness();
-                return Ok(exit);
+                // Freeing memory that a fork has shared would only copy it.
+                process::exit(exit);
             }
             End::StartOver => {}
             End::SupervisorDied => {
