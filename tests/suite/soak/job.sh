@@ -27,7 +27,7 @@ style=$1
 shift
 case $style in
 Pause)
-    mutex pause "$@" && record paused && sleep "$WORK" && record resuming
+    mutex pause "$@" && record paused && sleep "${PAUSE:-$WORK}" && record resuming
     shift 2
     until mutex resume "$@"; do sleep 0.1; done
     exit

@@ -95,7 +95,8 @@ fn soak(store: &Store, servers: Option<&mut dyn Servers>) {
 /// the calls happen to meet, so a run that finds nothing is followed by another.
 fn is_caught(flaw: &str, breach: Breach) -> bool {
     let path = format!("{SOURCES}/broken:{}", env::var("PATH").unwrap());
-    let variables = vec![("PATH", path), ("REAL", binary().into()), ("FLAW", flaw.into())];
+    // On a busy machine, no call would come and start within a pause of the usual length.
+    let variables = vec![("PATH", path), ("REAL", binary().into()), ("FLAW", flaw.into()), ("PAUSE", "1".into())];
     (1..=10).any(|seed| {
         let events = Soak::new(&Store::local(), Size { holds: 300, faults: 0 }, variables.clone()).run(seed, None);
         check::findings(&events).iter().any(|finding| finding.breach == breach)
