@@ -55,6 +55,7 @@ impl<'a> Call<'a> {
     }
 
     fn locate(&self, names: Vec<Name>) -> Result<Target> {
+        self.check().refuse_units(self.matches)?;
         let names = names::distinct(names)?;
         let (address, source) = store::choose(self.store, &names)?;
         Ok(Target { address, source, names })

@@ -1,4 +1,4 @@
-//! Names that were probably meant as something else: a command, a descriptor, a file or a token.
+//! Names that were probably meant as something else: a command, a descriptor, a file, a token or a unit.
 //!
 //! Each is refused with the line to use. A name given with `--name` is never doubted. The
 //! ordinary line, with one plain name, costs no system call here.
@@ -9,12 +9,17 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Error, Result, anyhow, bail};
+use clap::ArgMatches;
 
 use super::line::{Line, quote};
 use super::names::{self, Form, Word};
+use crate::model::duration;
 use crate::model::name::Name;
 use crate::model::token::Token;
 use crate::process::owner::{self, SHELLS};
+
+/// The options that take a duration, by their fields in the definition.
+const DURATION_OPTIONS: &[&str] = &["wait", "ttl", "min_hold", "once_per", "grace", "succeeded_within"];
 
 pub struct Check<'a> {
     /// The words after `mutex`.
@@ -150,6 +155,34 @@ impl Check<'_> {
         }
     }
 
+    /// `mutex run db --ttl 2 hours -- job` would lock "hours" too, and stop the job after two seconds.
+    pub fn refuse_units(&self, matches: &ArgMatches) -> Result<()> {
+        // In `mutex run --wait 5 d -- job`, the letter is the only name there is.
+        if matches!(self.words, [only] if only.text.len() == 1) {
+            return Ok(());
+        }
+        for id in matches.ids().map(clap::Id::as_str).filter(|id| DURATION_OPTIONS.contains(id)) {
+            let number = matches.get_raw(id).and_then(|mut values| values.next_back()?.to_str());
+            let Some((number, index)) = number.zip(matches.index_of(id)) else { continue };
+            let is_its_unit = |word: &Word| word.index == index + 1 && is_number_and_unit(number, word.text);
+            let Some((rank, word)) = self.bare().find(|(_, word)| is_its_unit(word)) else { continue };
+            let line = self.line();
+            let position = line.position_of_name(rank);
+            let mut joined = line.word(position - 1).to_owned();
+            if joined != "--" {
+                joined.push(word.text);
+                let option = id.replace('_', "-");
+                let cause = format!("is a unit of time, but --{option} takes one word and would be {number} seconds");
+                return Err(Self::refusal(
+                    word,
+                    &cause,
+                    &line.replace(position, &[]).replace(position - 1, &[&joined]),
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// `mutex unlock "$token"` would look for a lock of that name.
     pub fn refuse_tokens(&self) -> Result<()> {
         match self.bare().find(|(_, word)| word.text.to_string_lossy().trim().parse::<Token>().is_ok()) {
@@ -160,6 +193,13 @@ impl Check<'_> {
             None => Ok(()),
         }
     }
+}
+
+fn is_number_and_unit(number: &str, unit: &OsStr) -> bool {
+    let unit = unit.to_string_lossy().to_lowercase();
+    number.chars().all(|c| c.is_ascii_digit() || c == '.')
+        && unit.chars().all(char::is_alphabetic)
+        && duration::parse(&format!("1{unit}")).is_ok()
 }
 
 fn is_executable(path: &Path) -> bool {

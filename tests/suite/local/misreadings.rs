@@ -13,6 +13,7 @@ tests!(
     the_calling_script_as_a_plain_name,
     a_name_given_twice,
     a_token_as_a_name,
+    a_unit_apart_from_its_number,
     a_store_that_is_no_place,
     the_arguments_of_flock,
     the_line_to_use_has_no_password,
@@ -70,6 +71,20 @@ fn an_argument_after_the_shell_line() {
         ("mutex run db -c ./job.sh full", "mutex run db -c './job.sh full'"),
         ("mutex run --name db -c ./job.sh x -w 5 y", "mutex run --name db -c './job.sh x y' -w 5"),
     ]);
+}
+
+fn a_unit_apart_from_its_number() {
+    assert_corrected(&[
+        ("mutex run db --ttl 2 hours -- echo ran", "mutex run db --ttl 2hours -- echo ran"),
+        ("mutex run db --once-per 1 day -- echo ran", "mutex run db --once-per 1day -- echo ran"),
+        ("mutex lock db --detach --ttl=30 min", "mutex lock db --detach '--ttl=30min'"),
+        ("mutex pause db -w 1.5 h", "mutex pause db -w 1.5h"),
+        ("mutex renew --ttl 2 Hours", "mutex renew --ttl 2Hours"),
+    ]);
+    let store = store();
+    for words in ["--ttl 9 db", "--ttl 9 d", "db --ttl 2h hours", "db --ttl 9 --name hours", "db --once-per 1day"] {
+        run(&store, &format!("mutex run {words} -- echo ran")).exits(0).prints("ran\n");
+    }
 }
 
 fn an_open_descriptor() {
