@@ -15,6 +15,7 @@ use super::line::{Line, quote};
 use super::names::{self, Form, Word};
 use crate::model::duration;
 use crate::model::name::Name;
+use crate::model::pattern;
 use crate::model::token::Token;
 use crate::process::owner::{self, SHELLS};
 
@@ -181,6 +182,19 @@ impl Check<'_> {
             }
         }
         Ok(())
+    }
+
+    /// `mutex pause 'deploy/*'` would pause a lock that nobody takes.
+    pub fn refuse_patterns(&self) -> Result<()> {
+        match self.bare().find(|(_, word)| pattern::has_wildcard(&Name::unchecked(word.text.display().to_string()))) {
+            Some((_, word)) => bail!(
+                "'{}' is a pattern, but only status and history match patterns; \
+                 for a lock of that name give --name {}, and otherwise name each lock",
+                word.text.display(),
+                quote(word.text)
+            ),
+            None => Ok(()),
+        }
     }
 
     /// `mutex unlock "$token"` would look for a lock of that name.

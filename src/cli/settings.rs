@@ -41,6 +41,7 @@ pub fn cancel(options: definition::Cancel, call: &Call) -> Result<Selection> {
 
 pub fn pause(options: definition::Pause, call: &Call) -> Result<Pause> {
     call.require_name("mutex pause NAME")?;
+    call.check().refuse_patterns()?;
     let Target { address, names, .. } = call.target_to_take()?;
     let note = options.note.filter(|note| !note.is_empty());
     Ok(Pause { address, names, note, ttl: options.ttl.and_then(|ttl| ttl.0), wait: options.wait })

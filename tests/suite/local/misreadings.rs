@@ -13,6 +13,7 @@ tests!(
     the_calling_script_as_a_plain_name,
     a_name_given_twice,
     a_token_as_a_name,
+    a_pattern_to_pause,
     a_unit_apart_from_its_number,
     a_store_that_is_no_place,
     the_arguments_of_flock,
@@ -85,6 +86,14 @@ fn a_unit_apart_from_its_number() {
     for words in ["--ttl 9 db", "--ttl 9 d", "db --ttl 2h hours", "db --ttl 9 --name hours", "db --once-per 1day"] {
         run(&store, &format!("mutex run {words} -- echo ran")).exits(0).prints("ran\n");
     }
+}
+
+fn a_pattern_to_pause() {
+    let store = store();
+    store.mutex("pause db deploy/*").run().exits(64).says("'deploy/*' is a pattern");
+    store.assert_free("db");
+    store.mutex("pause --name deploy/*").run().exits(0);
+    store.assert_taken("deploy/*");
 }
 
 fn an_open_descriptor() {
