@@ -246,6 +246,7 @@ pub fn cancel(selection: &Selection) -> Result<Vec<FoundEntry>> {
 }
 
 /// Pauses the names, and waits as long as `wait` for their holders to finish. Returns one that has not.
+/// Fails if the pause ends during that wait.
 pub fn pause(
     address: &Address,
     names: &[Name],
@@ -271,8 +272,20 @@ pub fn pause(
     };
     let is_idle =
         |snapshot: &Snapshot| at_work(snapshot).is_none() && snapshot.damage.is_none() && snapshot.settling.is_none();
-    let last = poll_until(&mut *store, names, Deadline::of(wait, began), is_idle)?;
-    last.damage.as_ref().map_or(Ok(at_work(&last)), |damage| Err(anyhow!("cannot use the store {address}: {damage}")))
+    // Any pause will do, since a later one takes the place of this one.
+    let unpaused = |snapshot: &Snapshot| {
+        let is_open = |lock: &&Lock| !lock.holders(snapshot.now).any(|holder| holder.is_pause());
+        snapshot.locks.iter().find(is_open).map(|lock| lock.name.clone())
+    };
+    let is_settled = |snapshot: &Snapshot| is_idle(snapshot) || unpaused(snapshot).is_some();
+    let last = poll_until(&mut *store, names, Deadline::of(wait, began), is_settled)?;
+    match (&last.damage, unpaused(&last)) {
+        (Some(damage), _) => Err(anyhow!("cannot use the store {address}: {damage}")),
+        (None, Some(name)) => Err(Exit::LOST.because(format!(
+            "{name} is no longer paused: the pause ran out or was resumed while this call waited for the holders"
+        ))),
+        (None, None) => Ok(at_work(&last)),
+    }
 }
 
 /// Returns the names that were not paused.

@@ -11,6 +11,7 @@ on_every_store!(
     a_second_pause_takes_the_place_of_the_first,
     with_wait_it_returns_once_the_holders_are_gone,
     with_wait_it_is_75_and_stays_paused_if_a_holder_stays,
+    with_wait_it_is_76_if_the_pause_ends_first,
     each_name_is_paused_and_resumed_by_itself,
     a_holder_can_still_renew_nest_and_unlock,
     it_shows_in_status_and_history,
@@ -102,6 +103,16 @@ fn with_wait_it_is_75_and_stays_paused_if_a_holder_stays(store: &Store) {
     store.mutex("pause db --wait 0.1").run().exits(75).says("slowpoke");
     holder.release();
     store.assert_taken("db");
+}
+
+fn with_wait_it_is_76_if_the_pause_ends_first(store: &Store) {
+    let holder = store.hold("db");
+    store.mutex("pause db --ttl 0.2 --wait forever").run().exits(76).says("'db' is no longer paused");
+    let pause = store.mutex("pause db idle --wait forever").start();
+    eventually("it is paused", || !store.holders("idle").is_empty());
+    succeeds(store, "resume idle");
+    pause.finish().exits(76).says("'idle' is no longer paused");
+    holder.release();
 }
 
 fn each_name_is_paused_and_resumed_by_itself(store: &Store) {
