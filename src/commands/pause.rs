@@ -5,12 +5,15 @@ use anyhow::Result;
 use crate::cli::action::{Pause, Resume};
 use crate::exit::Exit;
 use crate::hold::control;
-use crate::model::name;
+use crate::model::name::{self, Name};
 use crate::report;
 use crate::report::holder::Holder;
 
 pub fn pause(Pause { address, names, note, ttl, wait }: Pause) -> Result<Exit> {
-    let Some(hold) = control::pause(&address, &names, note, ttl, wait)? else {
+    let on_longer_pause = |name: &Name| {
+        report::note(format_args!("{name} was already paused for longer than this --ttl, and stays paused that long"));
+    };
+    let Some(hold) = control::pause(&address, &names, note, ttl, wait, on_longer_pause)? else {
         report::step(format_args!("paused {}", name::list(&names)));
         return Ok(Exit::SUCCESS);
     };

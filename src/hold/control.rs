@@ -253,17 +253,19 @@ pub fn pause(
     note: Option<String>,
     ttl: Option<Duration>,
     wait: Option<Wait>,
+    on_longer_pause: impl Fn(&Name),
 ) -> Result<Option<FoundEntry>> {
     let (began, token) = (Instant::now(), entries::new_token()?);
     let mut store = store::open(address, token)?;
     let who = Who { program: "pause".into(), user: own_user(&*store), note };
     let entry = Entry { ticket: 0, ..entries::plain_entry(token, Kind::Detached, who) };
-    retry(|| {
+    let longer = retry(|| {
         store.change(names, Scope::HOLDERS, |snapshot, commit| {
             release::clear_dead(snapshot, commit);
             Ok(release::pause(snapshot, &entry, ttl, commit))
         })
     })?;
+    longer.iter().for_each(on_longer_pause);
     let Some(wait) = wait else { return Ok(None) };
     let at_work = |snapshot: &Snapshot| {
         let mut all = snapshot.locks.iter().flat_map(|lock| lock.records.iter().map(move |record| (lock, record)));

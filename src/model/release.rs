@@ -154,16 +154,29 @@ pub fn cancel(name: &Name, waiter: &Record, by: &User, commit: &mut Commit) {
     commit.replace(name, waiter, waiter.with_state(State::Withdrawn(Withdrawal::Cancelled(by.clone()))));
 }
 
-/// `mutex pause`. It takes the place of an earlier pause.
-pub fn pause(snapshot: &Snapshot, pause: &Entry, ttl: Option<Duration>, commit: &mut Commit) {
-    let state = State::Paused(ttl.map(|ttl| snapshot.now + ttl));
+/// `mutex pause`. It takes the place of an earlier pause, but never ends sooner than that would have.
+/// Returns the names whose earlier pause outlasts `ttl`.
+pub fn pause(snapshot: &Snapshot, pause: &Entry, ttl: Option<Duration>, commit: &mut Commit) -> Vec<Name> {
+    let asked_end = ttl.map(|ttl| snapshot.now + ttl);
+    let mut longer = Vec::new();
     for lock in snapshot.locks.iter().filter(|lock| lock.find(pause.token).is_none()) {
+        let (mut end, mut who) = (asked_end, pause.who.clone());
+        for earlier in lock.holders(snapshot.now) {
+            let State::Paused(earlier_end) = earlier.state else { continue };
+            // A pause with no end lasts until it is resumed.
+            end = end.zip(earlier_end).map(|(one, other)| one.max(other));
+            who.note = who.note.or_else(|| earlier.who.note.clone());
+        }
+        if end != asked_end {
+            longer.push(lock.name.clone());
+        }
         resume(snapshot, lock, &pause.who.user, commit);
-        commit.add(&lock.name, Entry { since: snapshot.now, ticket: 0, ..pause.with_state(state.clone()) });
+        commit.add(&lock.name, Entry { since: snapshot.now, ticket: 0, who, ..pause.with_state(State::Paused(end)) });
         // Writing the revision fails every grant that was decided before the pause.
         commit.revisions.push((lock.name.clone(), lock.revisions.last.unwrap_or(lock.revisions.next)));
         commit.require(&lock.name, Condition::NoNewHolderInSlot(0));
     }
+    longer
 }
 
 /// `mutex resume`. Returns whether the lock was paused.

@@ -9,6 +9,7 @@ on_every_store!(
     it_needs_no_process_and_force_does_not_lift_it,
     it_ends_with_its_ttl_and_wakes_the_waiters,
     a_second_pause_takes_the_place_of_the_first,
+    a_second_pause_never_ends_the_first_sooner,
     with_wait_it_returns_once_the_holders_are_gone,
     with_wait_it_is_75_and_stays_paused_if_a_holder_stays,
     with_wait_it_is_76_if_the_pause_ends_first,
@@ -78,11 +79,16 @@ fn a_second_pause_takes_the_place_of_the_first(store: &Store) {
     store.mutex("run db -- true").run().exits(75).says("second").never_shows("first");
     succeeds(store, "resume db");
     store.assert_free("db");
+}
 
-    succeeds(store, "pause db");
-    let waiter = store.queue("db");
-    succeeds(store, "pause db --ttl 0.1");
-    waiter.granted().release();
+fn a_second_pause_never_ends_the_first_sooner(store: &Store) {
+    succeeds(store, "pause open-ended --note first");
+    succeeds(store, "pause timed --ttl 1h --note first");
+    for name in ["open-ended", "timed"] {
+        store.mutex(&format!("pause {name} --ttl 0.05")).run().exits(0).says("already paused for longer");
+        store.mutex(&format!("run {name} --wait 0.3 -- true")).run().exits(75).says("first");
+    }
+    store.mutex("pause timed --ttl 2h").run().exits(0).says_nothing();
 }
 
 fn with_wait_it_returns_once_the_holders_are_gone(store: &Store) {
