@@ -5,10 +5,12 @@ use std::ffi::OsString;
 use anyhow::{Result, ensure};
 use clap::ArgMatches;
 
+use super::line::quote;
 use super::misreadings::Check;
 use super::names::{self, Word};
 use super::store;
 use crate::model::name::Name;
+use crate::report;
 use crate::report::status::Source;
 use crate::store::address::Address;
 
@@ -58,6 +60,9 @@ impl<'a> Call<'a> {
         self.check().refuse_units(self.matches)?;
         let names = names::distinct(names)?;
         let (address, source) = store::choose(self.store, &names)?;
+        if source == Source::Flag {
+            report::set_store_option(&quote(address.text().as_ref()));
+        }
         Ok(Target { address, source, names })
     }
 }

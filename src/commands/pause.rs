@@ -8,6 +8,7 @@ use crate::hold::control;
 use crate::model::name::{self, Name};
 use crate::report;
 use crate::report::holder::Holder;
+use crate::report::refusal::as_word;
 
 pub fn pause(Pause { address, names, note, ttl, wait }: Pause) -> Result<Exit> {
     let on_longer_pause = |name: &Name| {
@@ -19,8 +20,9 @@ pub fn pause(Pause { address, names, note, ttl, wait }: Pause) -> Result<Exit> {
     };
     let holder = Holder::new(&hold.record, &hold.snapshot);
     report::note(format_args!(
-        "{} is paused, but still held by {holder}; the pause stands until mutex resume",
-        hold.name
+        "{} is paused, but still held by {holder}; the pause stands until {}",
+        hold.name,
+        report::command(format_args!("resume {}", as_word(&hold.name)))
     ));
     Ok(Exit::LOCKED_OUT)
 }

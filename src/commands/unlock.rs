@@ -55,8 +55,8 @@ fn force(selection: &Selection) -> Result<Exit> {
         } else if let Some(pause) = lock.holders(survey.snapshot.now).find(|holder| holder.is_pause()) {
             let pause = Holder::new(pause, &survey.snapshot);
             report::say(format_args!(
-                "{name} is kept by {pause}; --force does not lift that, but mutex resume {} does",
-                as_word(name)
+                "{name} is kept by {pause}; --force does not lift that, but {} does",
+                report::command(format_args!("resume {}", as_word(name)))
             ));
         } else if free.contains(name) {
             let hint = similar(name, &in_use)

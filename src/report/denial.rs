@@ -2,7 +2,7 @@
 
 use super::holder::{self, FOREIGN, Holder};
 use super::refusal::as_word;
-use super::time;
+use super::{command, time};
 use crate::hold::outcome::{Denial, FoundEntry, NotHeld};
 use crate::model::duration;
 use crate::model::entry::Ending;
@@ -22,10 +22,9 @@ pub fn explain(denial: &Denial) -> String {
             format!("{} is {relation} by {}; only that user or root may change that", it.name, shown(it))
         }
         Denial::StillWaiting(it) => format!(
-            "that token is still waiting for {}, so it has no hold; to withdraw it, run mutex cancel {} --token {}",
+            "that token is still waiting for {}, so it has no hold; to withdraw it, run {}",
             it.name,
-            as_word(&it.name),
-            it.record.token
+            command(format_args!("cancel {} --token {}", as_word(&it.name), it.record.token))
         ),
         Denial::AlreadyGranted(it) => {
             format!(

@@ -1,7 +1,7 @@
 //! What happens along the way, in words.
 
 use super::refusal::as_word;
-use super::{holder, note, say, step};
+use super::{command, holder, note, say, step};
 use crate::hold::event::Event;
 use crate::model::name::list;
 use crate::sys::poll;
@@ -27,10 +27,9 @@ pub fn show(event: &Event) {
             list(names)
         )),
         Event::LeftRunning(names, program, pid) => say(format_args!(
-            "the job failed and left {program} (pid {pid}) running, which keeps {} until it ends; \
-             mutex unlock --force {} stops it",
+            "the job failed and left {program} (pid {pid}) running, which keeps {} until it ends; {} stops it",
             list(names),
-            names.first().map(as_word).unwrap_or_default()
+            command(format_args!("unlock --force {}", names.first().map(as_word).unwrap_or_default()))
         )),
         Event::Released(names) => step(format_args!("released {}", List(names))),
         Event::NotReleased(names, error) => {

@@ -34,6 +34,18 @@ pub fn set_volume(volume: Volume) {
     let _ = VOLUME.set(volume);
 }
 
+static STORE_OPTION: OnceLock<String> = OnceLock::new();
+
+/// `word` is the value of the call's `--store`, as a shell needs it and without a password.
+pub fn set_store_option(word: &str) {
+    let _ = STORE_OPTION.set(format!(" --store {word}"));
+}
+
+/// A command to paste. Without the call's `--store` it would act on the same name in another store.
+pub fn command(words: impl Display) -> String {
+    format!("mutex {words}{}", STORE_OPTION.get().map_or("", String::as_str))
+}
+
 fn volume() -> Volume {
     VOLUME.get().copied().unwrap_or_default()
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use nix::errno::Errno;
 
 use super::holder::{self, Holder};
-use super::waiting;
+use super::{command, waiting};
 use crate::hold::outcome::{Refusal, Standing};
 use crate::hold::request::{OnLost, Request, Wait};
 use crate::model::deadlock::CycleStep;
@@ -67,11 +67,11 @@ fn remedy(standing: &Standing) -> Option<String> {
     let snapshot = standing.snapshot.as_ref()?;
     let (lock, name) = (&snapshot.locks[0], as_word(&standing.name));
     Some(match lock.holders(snapshot.now).next() {
-        Some(pause) if pause.is_pause() => format!("mutex resume {name} would lift the pause"),
-        Some(_) => format!("mutex unlock --force {name} would end the hold"),
+        Some(pause) if pause.is_pause() => command(format_args!("resume {name}")) + " would lift the pause",
+        Some(_) => command(format_args!("unlock --force {name}")) + " would end the hold",
         None => {
             let first = lock.waiters_ahead(standing.place).find(|waiter| waiter.counts(snapshot.now))?;
-            format!("mutex cancel {name} --token {} would withdraw that waiter", first.token)
+            command(format_args!("cancel {name} --token {}", first.token)) + " would withdraw that waiter"
         }
     })
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::command;
 use super::holder::{self, FOREIGN, Holder, Phase};
 use super::table::{BLANK, Table};
 use super::{printable, time};
@@ -141,10 +142,10 @@ impl Status<'_> {
         self.snapshot.locks.iter().for_each(|lock| self.add_rows(lock, &mut table));
         let has_hold = |lock: &Lock| lock.holders(self.snapshot.now).any(|holder| !holder.is_pause());
         let advice = match self.snapshot.locks.iter().any(has_hold) {
-            true => "To end a hold, and stop its job: mutex unlock --force NAME\n",
-            false => "",
+            true => format!("To end a hold, and stop its job: {}\n", command("unlock --force NAME")),
+            false => String::new(),
         };
-        store + &table.render(&["HOST", "MODE", "USER", "PROGRAM"]) + advice
+        store + &table.render(&["HOST", "MODE", "USER", "PROGRAM"]) + &advice
     }
 
     fn add_rows(&self, lock: &Lock, table: &mut Table) {
@@ -196,8 +197,8 @@ fn add_row(name: &Name, state: String, holder: &Holder, table: &mut Table) {
 fn remedy(name: &Name, holder: &Holder) -> Option<String> {
     let name = shlex::try_quote(name.as_str()).ok()?;
     match (holder.phase(), holder.record.liveness) {
-        (Phase::Paused, _) => Some(format!("mutex resume {name}")),
-        (Phase::Leftovers | Phase::Lingering, _) => Some(format!("mutex unlock --force {name}")),
+        (Phase::Paused, _) => Some(command(format_args!("resume {name}"))),
+        (Phase::Leftovers | Phase::Lingering, _) => Some(command(format_args!("unlock --force {name}"))),
         (Phase::Held, Liveness::Orphaned) => holder.pid().map(|pid| format!("kill {pid}")),
         _ => None,
     }

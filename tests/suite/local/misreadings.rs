@@ -18,6 +18,7 @@ tests!(
     a_store_that_is_no_place,
     the_arguments_of_flock,
     the_line_to_use_has_no_password,
+    a_remedy_names_the_store_of_the_option,
     honest_lines_are_accepted,
     the_name_option_takes_anything,
     the_name_option_keeps_the_order,
@@ -186,6 +187,18 @@ fn the_line_to_use_has_no_password() {
         ("mutex run a a --store redis://:hunter2@db -- true", "mutex run a --store URL -- true"),
         ("mutex run a a --store=redis://db?password=hunter2 -- true", "mutex run a --store=URL -- true"),
     ]);
+}
+
+fn a_remedy_names_the_store_of_the_option() {
+    let store = store();
+    let option = format!("--store '{}'", store.path("other store").display());
+    let mutex = |words: &str| run(&store, &format!("mutex {option} {words}"));
+    mutex("lock db --detach --ttl 1h").exits(0);
+    mutex("run db -- true").exits(75).says(&format!("mutex unlock --force db {option} would"));
+    mutex("pause db --wait 0").exits(75).says(&format!("mutex resume db {option}"));
+    mutex("status").shows(&format!("mutex unlock --force NAME {option}")).shows(&format!("mutex resume db {option}"));
+    store.detach("db");
+    store.mutex("run db -- true").run().exits(75).never_shows("--store");
 }
 
 fn honest_lines_are_accepted() {
