@@ -195,20 +195,30 @@ pub fn renew(selection: &Selection, ttl: Option<Duration>) -> Result<Vec<Name>> 
     if let Some(missing) = selected.missing(&named).pop() {
         return Err(selected.deny(missing));
     }
-    if ttl.is_none() && named.iter().any(|hold| hold.record.kind == Kind::Detached) {
-        return Err(Exit::USAGE.because("nothing else would end a detached hold, so its --ttl cannot be forever"));
-    }
     // The names of one hold end together.
     selected.snapshot = inspect::read(&mut *selected.store, &[], 0)?;
     let whole = selected.all(|_, record| named.iter().any(|hold| hold.record.token == record.token));
+    // A step ends with the hold that it runs under, so its job would gain nothing from renewing the step alone.
+    let is_under_step = |record: &Record| {
+        selection.token.is_none() && named.iter().any(|it| it.record.kind.is_step_under(record.token))
+    };
+    let under_steps = selected.all(|_, record| is_under_step(record) && record.is_working());
+    if ttl.is_none() && named.iter().chain(&under_steps).any(|hold| hold.record.kind == Kind::Detached) {
+        return Err(Exit::USAGE.because("nothing else would end a detached hold, so its --ttl cannot be forever"));
+    }
     let renew = |snapshot: &Snapshot, lock: &Lock, holder: &Record, commit: &mut Commit| {
         release::renew(snapshot, lock, holder, ttl, commit)
     };
-    let renewed = edit(&mut *selected.store, &whole, Scope::HOLDERS, renew)?.done;
-    match named.into_iter().find(|hold| renewed.iter().all(|done| done.name != hold.name)) {
-        Some(late) => Err(selected.deny(Some(late.name))),
-        None => Ok(renewed.into_iter().map(|hold| hold.name).collect()),
-    }
+    let mut renew_all = |targets: &[FoundEntry], required: &[FoundEntry]| {
+        let renewed = edit(&mut *selected.store, targets, Scope::HOLDERS, renew)?.done;
+        match required.iter().find(|hold| renewed.iter().all(|done| done.name != hold.name)) {
+            Some(late) => Err(selected.deny(Some(late.name.clone()))),
+            None => Ok(renewed.into_iter().map(|hold| hold.name).collect()),
+        }
+    };
+    // Renewing a hold writes its steps too, so the two cannot share a commit.
+    renew_all(&under_steps, &under_steps)?;
+    renew_all(&whole, &named)
 }
 
 /// Returns the waiters that it withdrew.

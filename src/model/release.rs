@@ -145,7 +145,14 @@ pub fn renew(snapshot: &Snapshot, lock: &Lock, holder: &Record, ttl: Option<Dura
     // A detached hold may expire, and pass on, before this is written.
     commit.require(&lock.name, Condition::NoNewHolder);
     // Its steps time it too, and a write wakes them.
-    steps_under(lock, holder.token).for_each(|step| commit.replace(&lock.name, step, step.entry.clone()));
+    for step in steps_under(lock, holder.token) {
+        let state = match &step.state {
+            // A limit from an earlier renewal inside the step gives way to this one.
+            State::Held(grant) if grant.ttl.is_some() => State::Held(renewed(grant)),
+            state => state.clone(),
+        };
+        commit.replace(&lock.name, step, step.with_state(state));
+    }
     true
 }
 

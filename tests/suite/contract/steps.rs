@@ -15,6 +15,7 @@ on_every_store!(
     a_step_under_a_lost_hold_is_stopped_before_anyone_else_goes,
     after_an_unlock_the_lock_lasts_until_the_step_ends,
     a_renewal_reaches_a_running_step,
+    a_renewal_inside_a_step_extends_its_hold,
     killing_a_step_or_its_own_ttl_leaves_the_hold,
     a_step_shows_in_history_beside_its_hold,
 );
@@ -122,6 +123,15 @@ fn a_renewal_reaches_a_running_step(store: &Store) {
     let job = format!("mutex renew --token {token} --ttl 1h && sleep 3.2 && echo survived");
     store.mutex(&format!("run --token {token} -c")).arg(job).run().exits(0).prints("survived\n");
     store.assert_taken("a");
+}
+
+fn a_renewal_inside_a_step_extends_its_hold(store: &Store) {
+    let token = store.mutex("lock a --detach --ttl 3").run().exits(0).line();
+    let step = |job: &str| store.mutex(&format!("run --token {token} -c")).arg(job).run();
+    step("mutex renew --ttl 1h && sleep 3.2 && echo survived").exits(0).prints("survived\n");
+    store.assert_taken("a");
+    step("mutex renew --ttl forever").exits(64).says("detached");
+    step(&format!("mutex renew --ttl 2 && mutex renew --token {token} --ttl 1h && sleep 2.2")).exits(0);
 }
 
 fn killing_a_step_or_its_own_ttl_leaves_the_hold(store: &Store) {
