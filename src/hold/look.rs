@@ -41,11 +41,13 @@ pub fn look(waiting: &mut Waiting, scope: Option<Scope>) -> Result<Look> {
         claimant: &mut **claimant,
         proof_of_life: store.proof_of_life().map(|fd| fd.try_clone_to_owned()).transpose()?,
         may_wait: !deadline.has_passed(),
-        is_suspended: claim.has_joined && link.is_front_suspended(),
+        is_suspended: false,
     };
     // The claim as it was last offered. If the reply is lost, the store may have it so.
     let mut offered = None;
     let look = store.change(names, scope.unwrap_or_else(|| claim.scope()), |snapshot, commit| {
+        // Asked after the read, which may be slow.
+        turn.is_suspended = claim.has_joined && link.is_front_suspended();
         let mut claim = claim.clone();
         acquire::take_ticket(&mut claim, snapshot);
         let look = turn.decide(&mut claim, snapshot, commit)?;

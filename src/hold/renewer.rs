@@ -16,7 +16,7 @@ use crate::model::lease::Milestone;
 use crate::model::name::Name;
 use crate::model::release::{self, News, WorkState};
 use crate::model::snapshot::{Record, Scope};
-use crate::store::{Lease, Renewal, Wakeup};
+use crate::store::{Lease, Renewal, Wakeup, logs};
 use crate::sys::clock::Instant;
 use crate::sys::poll;
 
@@ -160,7 +160,11 @@ impl Renewer<'_> {
                 }
                 Ok(!commit.is_empty())
             });
-        if let Some(news) = news {
+        if let Some(mut news) = news {
+            if has_lease && !news.missing.is_empty() {
+                let histories = logs::read_history(&mut **store, &news.missing).unwrap_or_default();
+                news.explain_missing(*token, &histories);
+            }
             self.held.retain(|name| !news.released.contains(name));
             // Locally the kernel keeps a hold whose entry is gone.
             let is_lost = has_lease && !news.missing.is_empty();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::commit::{Commit, Condition};
 use super::entry::{Ending, Entry, Grant, Kind, State, Ttl, User, Withdrawal};
-use super::history::{Event, Outcome, PastHold};
+use super::history::{Event, History, Outcome, PastHold};
 use super::name::Name;
 use super::snapshot::{Liveness, Lock, Record, Snapshot};
 use super::token::Token;
@@ -208,6 +208,18 @@ pub struct News {
     pub stop: Option<Ending>,
     /// The `--ttl` that the store has for it.
     pub ttl: Option<Ttl>,
+}
+
+impl News {
+    /// An unlocked entry may be cleared before its holder has read it. History tells that from a loss.
+    pub fn explain_missing(&mut self, token: Token, histories: &[History]) {
+        let was_unlocked = |hold: &PastHold| {
+            hold.token == token && matches!(hold.outcome, Outcome::Released | Outcome::Stopped(Ending::Forced(_)))
+        };
+        for history in histories.iter().filter(|history| history.holds.iter().any(was_unlocked)) {
+            self.released.extend(self.missing.extract_if(.., |name| *name == history.name));
+        }
+    }
 }
 
 /// Reads a holder's own entries, and removes those that have been released.

@@ -75,9 +75,10 @@ fn was_started_in_background(child: &Info, parent: &Info) -> bool {
     } else if !parent.ignores(libc::SIGINT) {
         child.ignores(libc::SIGINT)
     } else {
-        // The shell is itself in the background. It starts nothing new while it waits for a command.
+        // The shell is itself in the background. It starts nothing new while it waits for a pipeline.
         let is_null = |stdin: Option<&Path>| stdin == Some(Path::new("/dev/null"));
         let has_lost_stdin = is_null(proc::stdin(child.pid).as_deref()) && !is_null(stdin.as_deref());
-        has_lost_stdin || proc::children(parent.pid).last().is_some_and(|&youngest| youngest != child.pid)
+        let since: Vec<_> = proc::children(parent.pid).into_iter().skip_while(|&pid| pid != child.pid).collect();
+        has_lost_stdin || since.windows(2).any(|pair| !proc::feeds(pair[0], pair[1]))
     }
 }

@@ -66,10 +66,7 @@ fn is_background(process: &Info, siblings: &[Info], owner: &Owner, script: &Info
         return true;
     }
     // Some programs, such as node, heed INT again. But the script cannot have started another command while it waited.
-    let pipes = |pid| proc::pipe_ends(pid).unwrap_or_default().into_iter();
-    let feeds = |later: &Info| {
-        pipes(later.pid).any(|its| its.fd == 0 && pipes(process.pid).any(|it| it.writes && it.pipe == its.pipe))
-    };
+    let feeds = |later: &Info| proc::feeds(process.pid, later.pid);
     let mut later =
         siblings.iter().skip_while(|it| it.pid != process.pid).skip(1).filter(|it| it.group == script.group).peekable();
     stdin.as_deref() == null && owner.stdin.as_deref() != null && later.peek().is_some() && !later.any(feeds)

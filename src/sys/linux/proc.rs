@@ -158,6 +158,12 @@ pub fn pipe_ends(pid: i32) -> Option<Vec<PipeEnd>> {
     Some(ends.collect())
 }
 
+/// Whether the reader's stdin is a pipe that the writer writes to, as in a pipeline.
+pub fn feeds(writer: i32, reader: i32) -> bool {
+    let ends = |pid| pipe_ends(pid).unwrap_or_default().into_iter();
+    ends(reader).any(|its| its.fd == 0 && ends(writer).any(|it| it.writes && it.pipe == its.pipe))
+}
+
 /// Some process that has this file open.
 pub fn user_of(file: &Metadata, except: impl Fn(&Info) -> bool) -> Option<Info> {
     let has_it = |pid: &i32| {

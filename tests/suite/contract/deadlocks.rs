@@ -9,6 +9,7 @@ on_every_store!(
     a_script_passes_a_waiter_that_waits_for_it_through_another_script,
     scripts_that_share_a_lock_both_pass,
     the_second_of_two_scripts_is_told_of_the_cycle,
+    a_pipeline_closes_a_cycle_in_a_script_that_ignores_the_keyboard,
     a_cycle_is_75_whatever_the_options,
     a_cycle_of_three_scripts_and_jobs_is_spelled_out,
     of_two_that_close_a_cycle_at_once_one_gives_way,
@@ -110,6 +111,16 @@ fn the_second_of_two_scripts_is_told_of_the_cycle(store: &Store) {
     let_queue(&mut first);
     second.send_line("");
     second.finish().exits(75).says("deadlock").says("'a'").says("'b'");
+    assert_gets_it(first);
+}
+
+fn a_pipeline_closes_a_cycle_in_a_script_that_ignores_the_keyboard(store: &Store) {
+    let mut first = script(store, "a", &ask("b"));
+    // So does a script that was itself started with `&`.
+    let mut second = script(store, "b", "trap '' INT QUIT; mutex run a --wait forever -- true | cat | cat; exit");
+    let_queue(&mut first);
+    second.send_line("");
+    second.finish().says("deadlock");
     assert_gets_it(first);
 }
 

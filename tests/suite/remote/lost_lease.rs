@@ -2,13 +2,16 @@
 
 use super::proxy::{Link, Proxy};
 use crate::contract::signal_once::Listener;
-use crate::harness::{Kind, LEASE, Launch, Process, Signal, Store, is_alive, needs_program, on_every_server};
+use crate::harness::{
+    Kind, LEASE, Launch, Process, Signal, Store, eventually, is_alive, needs_program, on_every_server, signal,
+};
 use crate::local::support::Terminal;
 
 on_every_server!(
     a_script_is_stopped_with_its_command_before_the_next_starts,
     a_script_may_clean_up_and_its_daemon_is_spared,
     a_script_whose_stderr_is_gone_is_stopped_too,
+    a_script_whose_unlock_was_cleared_unread_has_lost_nothing,
     the_command_of_a_killed_script_is_stopped,
     only_a_script_that_was_found_as_the_owner_is_stopped,
     on_lost_continue_lets_a_job_and_a_script_run_on,
@@ -69,6 +72,21 @@ fn a_script_whose_stderr_is_gone_is_stopped_too(kind: Kind) {
         let mut next = store.mutex(&format!("run {name} --wait forever -- flock --nonblock"));
         next.arg(host.path(name).join("witness")).arg("true").run().exits(0);
     }
+}
+
+fn a_script_whose_unlock_was_cleared_unread_has_lost_nothing(kind: Kind) {
+    let store = Store::of(kind);
+    let host = Store::at(&store.address);
+    let mut script =
+        start(&host, "mutex lock a --min-hold 2 --lease 1m >/dev/null; echo; read -r _; mutex unlock a; echo; cat; :");
+    let keepers: Vec<_> = host.processes().into_iter().filter(|&pid| pid != script.pid()).collect();
+    keepers.iter().for_each(|&pid| signal(pid, Signal::SIGSTOP));
+    script.send_line("");
+    script.read_line();
+    store.mutex("run a --wait forever -- true").run().exits(0);
+    keepers.iter().for_each(|&pid| signal(pid, Signal::SIGCONT));
+    eventually("mutex has ended", || !keepers.iter().any(|&pid| is_alive(pid)));
+    assert_echoes(&mut script);
 }
 
 fn the_command_of_a_killed_script_is_stopped(kind: Kind) {
