@@ -15,11 +15,16 @@ use crate::process::owner::{Owner, OwnerKind};
 use crate::process::script;
 use crate::process::tree::Termination;
 use crate::sys::channel::Channel;
-use crate::sys::clock::Instant;
+use crate::sys::clock::{Instant, earliest};
+use crate::sys::os::proc::{self, Info};
 use crate::sys::os::process::Handle;
 
 /// Between TERM and KILL, unless the lease ends sooner.
 const GRACE: Duration = Duration::from_secs(10);
+
+/// Scripts mostly set their traps right after the `lock`, so the owner is looked at more often then.
+const FIRST_LOOK: Duration = Duration::from_millis(20);
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The line for the stderr of a script whose lease is lost, given what becomes of the script.
 pub type LostLine<'a> = &'a dyn Fn(OnLost) -> String;
@@ -34,6 +39,9 @@ enum Phase {
 
 pub struct ScriptWork<'a> {
     owner: &'a Owner,
+    /// A `trap` after the `lock` changes what its commands look like, and a dead script cannot be asked.
+    last_seen: Option<Info>,
+    began: Instant,
     names: Vec<Name>,
     on_lost: OnLost,
     lost_line: LostLine<'a>,
@@ -51,7 +59,18 @@ impl<'a> ScriptWork<'a> {
         standby: Option<Channel<Handover, ()>>,
     ) -> Self {
         let on_lost = if owner.kind == OwnerKind::Script { on_lost } else { OnLost::Continue };
-        Self { owner, names, on_lost, lost_line, phase: Phase::Running, standby, is_told_of_loss: false }
+        let (last_seen, began) = (owner.info.clone(), Instant::now());
+        Self {
+            owner,
+            last_seen,
+            began,
+            names,
+            on_lost,
+            lost_line,
+            phase: Phase::Running,
+            standby,
+            is_told_of_loss: false,
+        }
     }
 
     fn living(&self) -> &[Handle] {
@@ -59,6 +78,14 @@ impl<'a> ScriptWork<'a> {
             Phase::Running => std::slice::from_ref(&self.owner.handle),
             Phase::Commands(commands) => commands,
             Phase::Stopping(_) | Phase::Over(_) => &[],
+        }
+    }
+
+    fn look_at_owner(&mut self) {
+        if let (Phase::Running, Some(last_seen)) = (&self.phase, &mut self.last_seen)
+            && let Some(now) = proc::info(last_seen.pid).filter(|_| !self.owner.handle.has_ended())
+        {
+            *last_seen = now;
         }
     }
 
@@ -70,7 +97,8 @@ impl<'a> ScriptWork<'a> {
         }
         let mut commands: Vec<_> = living.iter().map(|process| process.id).collect();
         if ended.iter().any(|process| !matches!(process.exit(), Some(Exit::Code(_)))) {
-            commands = script::foreground_commands(self.owner, &self.names);
+            let of_script = |script| script::foreground_commands(self.owner, script, &self.names);
+            commands = self.last_seen.as_ref().map(of_script).unwrap_or_default();
         }
         let commands: Vec<_> = commands.into_iter().filter_map(Handle::open).collect();
         self.phase = if commands.is_empty() { Phase::Over(Outcome::OwnerEnded) } else { Phase::Commands(commands) };
@@ -88,6 +116,7 @@ impl<'a> ScriptWork<'a> {
 
 impl Work for ScriptWork<'_> {
     fn advance(&mut self) -> Progress {
+        self.look_at_owner();
         self.follow_ends();
         match &mut self.phase {
             Phase::Running => Progress::Running,
@@ -107,7 +136,8 @@ impl Work for ScriptWork<'_> {
         }
         let fds: Vec<_> = self.living().iter().filter_map(Handle::fd).collect();
         let recheck = (fds.len() < self.living().len()).then(|| Instant::after(Handle::POLL_INTERVAL));
-        (fds, recheck)
+        let next_look = Instant::after(self.began.elapsed().clamp(FIRST_LOOK, LOOK_INTERVAL));
+        (fds, earliest([recheck, matches!(self.phase, Phase::Running).then_some(next_look)]))
     }
 
     fn on_lost(&self) -> OnLost {

@@ -21,9 +21,8 @@ use crate::sys::process_id::ProcessId;
 
 const STARTING_TIME: Duration = Duration::from_millis(400);
 
-/// Oldest first. `names` are the locks that they would keep.
-pub fn foreground_commands(owner: &Owner, names: &[Name]) -> Vec<ProcessId> {
-    let Some(script) = &owner.info else { return Vec::new() };
+/// Oldest first. `script` is the owner as it was last seen, and `names` are the locks that they would keep.
+pub fn foreground_commands(owner: &Owner, script: &Info, names: &[Name]) -> Vec<ProcessId> {
     let reaper = getppid().as_raw();
     // A reaper in the script's own session, such as a container's first process, has children of its own there.
     let has_only_orphans = session_of(reaper) != Some(script.session);

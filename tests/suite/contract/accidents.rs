@@ -46,7 +46,7 @@ impl Victim {
 
     /// Asserts that the next waiter runs after the `accident`, and only once the worker is gone.
     #[track_caller]
-    pub fn is_followed_safely(mut self, store: &Store, accident: impl FnOnce(&mut Self)) {
+    pub fn assert_followed_safely(mut self, store: &Store, accident: impl FnOnce(&mut Self)) {
         let next = store.succeed(&self.host, "a --wait forever").queued();
         accident(&mut self);
         next.runs_alone();
@@ -57,7 +57,7 @@ impl Victim {
 fn term_and_then_kill_to_mutex(store: &Store) {
     // The job ends at the TERM, or it outlasts it.
     for job in ["./worker; :", "trap : TERM; ./worker; :"] {
-        Victim::start(store, job).is_followed_safely(store, |victim| {
+        Victim::start(store, job).assert_followed_safely(store, |victim| {
             victim.mutex.signal(Signal::SIGTERM);
             if !job.starts_with("trap") {
                 eventually("the job ends", || !is_alive(victim.job));
@@ -68,10 +68,10 @@ fn term_and_then_kill_to_mutex(store: &Store) {
 }
 
 fn kill_to_mutex_and_the_job(store: &Store) {
-    Victim::start(store, "./worker; :").is_followed_safely(store, |victim| {
+    Victim::start(store, "./worker; :").assert_followed_safely(store, |victim| {
         kill_at_once(&[victim.mutex.pid(), victim.job]);
     });
-    Victim::start(store, "./worker; :").is_followed_safely(store, |victim| {
+    Victim::start(store, "./worker; :").assert_followed_safely(store, |victim| {
         signal(victim.job, Signal::SIGKILL);
         victim.mutex.signal(Signal::SIGKILL);
     });
@@ -80,25 +80,25 @@ fn kill_to_mutex_and_the_job(store: &Store) {
 fn kill_to_the_group_with_a_worker_under_timeout(store: &Store) {
     // `timeout` moves to a process group of its own.
     Victim::start(store, "timeout 600 ./worker; :")
-        .is_followed_safely(store, |victim| victim.mutex.signal_group(Signal::SIGKILL));
+        .assert_followed_safely(store, |victim| victim.mutex.signal_group(Signal::SIGKILL));
 }
 
 fn kill_to_mutex_reaches_a_worker_that_is_orphaned_or_in_its_own_session(store: &Store) {
     for job in ["(./worker &); sleep 600", "setsid --wait ./worker; :"] {
-        Victim::start(store, job).is_followed_safely(store, |victim| victim.mutex.signal(Signal::SIGKILL));
+        Victim::start(store, job).assert_followed_safely(store, |victim| victim.mutex.signal(Signal::SIGKILL));
     }
 }
 
 /// What `pkill -9 -x mutex` and `pkill -9 mutex` do.
 fn kill_by_name(store: &Store) {
-    Victim::start(store, "./worker; :").is_followed_safely(store, |victim| {
+    Victim::start(store, "./worker; :").assert_followed_safely(store, |victim| {
         kill_at_once(&victim.host.processes_where(|process| Ok(process.stat()?.comm.contains("mutex"))));
     });
 }
 
 /// What `pkill -9 -f 'mutex run'` does.
 fn kill_by_command_line(store: &Store) {
-    Victim::start(store, "./worker; :").is_followed_safely(store, |victim| {
+    Victim::start(store, "./worker; :").assert_followed_safely(store, |victim| {
         kill_at_once(&victim.host.processes_where(|process| Ok(process.cmdline()?.join(" ").contains("mutex run"))));
     });
 }
@@ -113,7 +113,7 @@ fn shares_memory(one: u32, other: u32) -> bool {
 fn the_oom_killer_picks_any_process_of_mutex(store: &Store) {
     needs("perl and kcmp(2)", shares_memory(std::process::id(), std::process::id()));
     for picked in ["mutex", "lock-supervisor", "lock-witness"] {
-        Victim::start(store, "./worker; :").is_followed_safely(store, |victim| {
+        Victim::start(store, "./worker; :").assert_followed_safely(store, |victim| {
             let pid = victim.host.process_named(picked);
             let mut killed = victim.host.mutex_processes();
             killed.retain(|&other| shares_memory(pid, other));
@@ -148,7 +148,7 @@ fn kill_to_mutex_spares_a_daemon(store: &Store) {
 }
 
 fn kill_to_mutex_stops_a_suspended_job(store: &Store) {
-    Victim::start(store, "./worker; :").is_followed_safely(store, |victim| {
+    Victim::start(store, "./worker; :").assert_followed_safely(store, |victim| {
         victim.mutex.signal_group(Signal::SIGSTOP);
         victim.mutex.signal(Signal::SIGKILL);
     });
@@ -176,7 +176,7 @@ fn the_job_carries_on_when_the_supervisor_is_killed(store: &Store) {
 
 fn ttl_and_force_work_when_the_supervisor_is_killed(store: &Store) {
     for (words, status) in [("renew --ttl 0.1 --token", 124), ("unlock --force --token", 76)] {
-        Victim::start(store, "./worker; :").is_followed_safely(store, |victim| {
+        Victim::start(store, "./worker; :").assert_followed_safely(store, |victim| {
             kill_supervisor(&victim.host);
             let token = store.holders("a")[0]["token"].take();
             store.mutex(words).arg(token.as_str().unwrap()).run().exits(0);
@@ -186,7 +186,7 @@ fn ttl_and_force_work_when_the_supervisor_is_killed(store: &Store) {
 }
 
 fn the_tree_of_a_killed_job_is_stopped_when_the_supervisor_is_killed(store: &Store) {
-    Victim::start(store, "./worker; :").is_followed_safely(store, |victim| {
+    Victim::start(store, "./worker; :").assert_followed_safely(store, |victim| {
         kill_at_once(&[victim.host.process_named("lock-supervisor"), victim.job]);
     });
 }

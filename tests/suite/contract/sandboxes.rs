@@ -82,8 +82,8 @@ fn everything_works_where_unshare_is_denied(store: &Store) {
 
 fn one_kill_admits_nobody_where_unshare_is_denied(store: &Store) {
     let start = || without_unshare(|| Victim::start(store, "./worker; :"));
-    start().is_followed_safely(store, |victim| victim.mutex.signal(Signal::SIGKILL));
-    start().is_followed_safely(store, |victim| {
+    start().assert_followed_safely(store, |victim| victim.mutex.signal(Signal::SIGKILL));
+    start().assert_followed_safely(store, |victim| {
         kill_at_once(&[victim.host.process_named("lock-supervisor")]);
         store.assert_entries("a", 1, 1);
         victim.mutex.signal(Signal::SIGTERM);

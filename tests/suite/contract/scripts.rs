@@ -5,6 +5,7 @@ use crate::harness::{Launch, Process, Signal, Store, eventually, is_alive, needs
 on_every_store!(
     the_command_of_a_killed_script_keeps_the_lock,
     every_form_of_foreground_command_keeps_the_lock,
+    a_command_keeps_the_lock_under_a_trap_that_was_set_later,
     the_command_keeps_the_lock_when_the_script_itself_runs_in_the_background,
     the_command_keeps_the_lock_when_the_script_is_reaped_at_once,
     what_a_killed_script_started_in_the_background_keeps_nothing,
@@ -67,6 +68,16 @@ fn the_command_of_a_killed_script_keeps_the_lock(store: &Store) {
             assert_held_until_the_end_of(store, command, &format!("{signal} to {shell}"));
         }
     }
+}
+
+fn a_command_keeps_the_lock_under_a_trap_that_was_set_later(store: &Store) {
+    let mut script = start(store, "dash", "trap '' INT QUIT; ./migrate </dev/null");
+    let command = pid_of_migrate(&mut script);
+    // The manual gives `mutex` a second to see the trap.
+    store.mutex("run a --wait 1.5 -- true").run().exits(75);
+    script.signal(Signal::SIGKILL);
+    script.wait();
+    assert_held_until_the_end_of(store, command, "trap");
 }
 
 fn every_form_of_foreground_command_keeps_the_lock(store: &Store) {
