@@ -135,6 +135,9 @@ pub fn run_upkeep(store: &mut dyn Store) {
 pub fn clear_dead(store: &mut dyn Store, names: &[Name]) -> Result<()> {
     const NAMES_AT_ONCE: usize = 16;
     names.chunks(NAMES_AT_ONCE).try_for_each(|names| {
-        store.change(names, Scope::Front(1), |snapshot, commit| Ok(release::clear_dead(snapshot, commit)))
+        store.change(names, Scope::Front(1), |snapshot, commit| {
+            release::clear_dead(snapshot, commit);
+            Ok(())
+        })
     })
 }

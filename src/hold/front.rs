@@ -134,8 +134,10 @@ fn strangers(job: ProcessId, signals: &FrontSignals) -> Vec<i32> {
 fn withdraw(entries: &mut Entries) {
     let Entries { token, names, store, flocks } = entries;
     flocks.keep_only(&[]);
-    let _ = store
-        .change(names, Scope::ALL, |snapshot, commit| Ok(release::leave(*token, snapshot, &Departure::Unused, commit)));
+    let _ = store.change(names, Scope::ALL, |snapshot, commit| {
+        release::leave(*token, snapshot, &Departure::Unused, commit);
+        Ok(())
+    });
     store.close();
 }
 

@@ -54,9 +54,15 @@ impl Retry {
     }
 }
 
+/// The pause of a caller that has nothing else to wake for.
+pub fn sleep(pause: Duration) -> Result<()> {
+    std::thread::sleep(pause);
+    Ok(())
+}
+
 /// For a caller with no wait of its own.
 pub fn retry<T>(attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    retry_until(Deadline(Some(Instant::now())), |pause| Ok(std::thread::sleep(pause)), attempt)
+    retry_until(Deadline(Some(Instant::now())), sleep, attempt)
 }
 
 /// `sleep` may fail, to end the wait early.

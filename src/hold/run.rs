@@ -230,8 +230,8 @@ impl RunCall<'_> {
     /// Drops the names that a hold above this call covers.
     fn borrow_holds(&mut self) -> Result<Option<Refusal>> {
         let mut store = store::open(&self.request.address, Token::NONE)?;
-        let sleep = |pause| Ok(std::thread::sleep(pause));
-        let snapshot = retry_until(self.deadline(), sleep, || store.read(&self.all_names, Scope::HOLDERS))?;
+        let snapshot =
+            retry_until(self.deadline(), super::retry::sleep, || store.read(&self.all_names, Scope::HOLDERS))?;
         if let Some(read) = acquire::conflict(self.request.terms.if_revision, &snapshot.locks[0]) {
             return Ok(Some(Refusal::Conflict(self.all_names[0].clone(), read)));
         }

@@ -249,7 +249,8 @@ impl<'a> Waiting<'a> {
         }
         emit(Event::PassingSleeper(name));
         self.entries.store.change(names, CALLED_AT_ONCE, |snapshot, commit| {
-            Ok(sleepers::mark_asleep(&called, &snapshot.locks[0], commit))
+            sleepers::mark_asleep(&called, &snapshot.locks[0], commit);
+            Ok(())
         })
     }
 }

@@ -29,6 +29,7 @@ pub struct Write {
 
 /// Something that has not been written since the snapshot. A removal breaks none of these.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[expect(clippy::enum_variant_names, reason = "each reads as what it requires")]
 pub enum Condition {
     NoNewHolder,
     /// Enough for a shared grant, since every other grant writes the revision.

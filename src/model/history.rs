@@ -31,6 +31,7 @@ pub fn log_of(name: &Name) -> u8 {
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[expect(clippy::large_enum_variant, reason = "most events are holds")]
 pub enum Event {
     #[n(0)]
     Hold(#[n(0)] Name, #[n(1)] PastHold),
