@@ -13,7 +13,7 @@ use super::retry::Deadline;
 use crate::exit::Exit;
 use crate::model::queue::Ticket;
 use crate::model::release::{self, Departure};
-use crate::model::signals::Receiver;
+use crate::model::signals::{Receiver, WINDOW};
 use crate::model::snapshot::Scope;
 use crate::process::group::CallersGroup;
 use crate::process::job::{Children, Job, JobState};
@@ -92,8 +92,15 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
             process::exit(Exit::SUCCESS)
         };
         drop(theirs);
-        let mut front =
-            Front { supervisor, channel, signals: &mut signals, ticket: &mut ticket, job: None, dying: None };
+        let mut front = Front {
+            supervisor,
+            channel,
+            signals: &mut signals,
+            ticket: &mut ticket,
+            job: None,
+            unsettled: Vec::new(),
+            dying: None,
+        };
         match front.listen()? {
             End::Exit(exit) => {
                 front.signals.dismiss_witness();
@@ -104,6 +111,7 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
             End::SupervisorDied => {
                 emit(Event::SupervisorDied);
                 if let Some(Started { id, state, handover }) = front.job.take() {
+                    front.signals.repeat(front.unsettled);
                     let job = Job::adopt(id, state, callers, [inherited, strangers(id, front.signals)].concat());
                     return Ok(conclude(call.take_over(&mut entries, front.signals, job, handover)));
                 }
@@ -147,6 +155,8 @@ struct Front<'a> {
     signals: &'a mut FrontSignals,
     ticket: &'a mut Option<Ticket>,
     job: Option<Started>,
+    /// The signals that the supervisor cannot have passed on yet.
+    unsettled: Vec<Report>,
     /// The signal that has ended the wait, and until when the supervisor may take to leave.
     dying: Option<(i32, Instant)>,
 }
@@ -173,6 +183,7 @@ impl Front<'_> {
 
             // Signals are read first, so that a SIGCHLD that comes after the check below wakes this loop again.
             let reports = self.signals.take();
+            self.unsettled.extend(reports.iter().filter(|report| matches!(report, Report::Reached(..))));
             let state = process::check_child(self.supervisor);
             let has_died = matches!(state, Reaped::Child(_, ChildEvent::Ended(_)) | Reaped::NoChildren);
             let end = loop {
@@ -247,6 +258,9 @@ impl Front<'_> {
             {
                 self.dying.get_or_insert((number, Instant::after(LEAVING_TIME)));
                 self.channel.hang_up();
+            }
+            if let Report::CompleteUntil(until) = report {
+                self.unsettled.retain(|report| matches!(*report, Report::Reached(.., at) if at + WINDOW > until));
             }
             self.channel.offer(&report);
         }

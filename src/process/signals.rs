@@ -27,7 +27,7 @@ const ANSWER_TIME: Duration = Duration::from_millis(500);
 /// What the front asks the witness, and what that answers after reporting all its signals so far.
 const ROLL_CALL: u8 = 0;
 
-#[derive(Encode, Decode)]
+#[derive(Clone, Copy, Encode, Decode)]
 pub enum Report {
     /// This signal has reached this process, as was noticed then.
     #[n(0)]
@@ -45,6 +45,8 @@ pub struct FrontSignals {
     queue: SignalQueue,
     /// For each signal that the front has reported, when its window ends.
     windows: VecDeque<Instant>,
+    /// What the next [`Self::take`] reports again.
+    repeated: Vec<Report>,
     job: Option<i32>,
     witness: Option<Witness>,
     /// The stop signal that came last, unless a CONT has since.
@@ -63,6 +65,7 @@ impl FrontSignals {
         Ok(Self {
             queue: SignalQueue::new()?,
             windows: VecDeque::new(),
+            repeated: Vec::new(),
             job: None,
             witness: None,
             suspension: None,
@@ -84,7 +87,7 @@ impl FrontSignals {
         let is_due = self.windows.front().is_some_and(|&end| end <= now);
         // The witness is asked, so that nothing depends on how soon it is scheduled.
         let witnessed = if is_due { self.call_witness() } else { self.hear_witness(Instant::now()) };
-        let mut reports = self.take_own();
+        let mut reports = [std::mem::take(&mut self.repeated), self.take_own()].concat();
         let numbers = witnessed.into_iter().filter(|&number| number != ROLL_CALL);
         reports.extend(numbers.map(|number| Report::Reached(Receiver::Witness, number.into(), Instant::now())));
         self.windows.retain(|&end| end > now);
@@ -95,6 +98,12 @@ impl FrontSignals {
     /// Makes the next [`Self::take`] end in a [`Report::CompleteUntil`].
     pub fn report_now(&mut self) {
         self.windows.push_front(Instant::now());
+    }
+
+    /// For the reports that a supervisor did not live to act on.
+    pub fn repeat(&mut self, reports: Vec<Report>) {
+        self.repeated = reports;
+        self.report_now();
     }
 
     fn take_own(&mut self) -> Vec<Report> {

@@ -1,6 +1,8 @@
 //! The next waiter makes its job's process before the grant. That must not show.
 
-use crate::harness::{Launch, Signal, Store, Waiter, eventually, is_alive, kill_at_once, on_every_store, signal_all};
+use crate::harness::{
+    Launch, Signal, Store, Waiter, eventually, is_alive, is_stopped, kill_at_once, on_every_store, signal_all,
+};
 
 on_every_store!(
     the_job_runs_whatever_happened_to_its_process_before_the_grant,
@@ -22,7 +24,9 @@ fn the_job_runs_whatever_happened_to_its_process_before_the_grant(store: &Store)
     for signal in [Signal::SIGKILL, Signal::SIGTERM, Signal::SIGSTOP] {
         let holder = store.hold("a");
         let (waiter, host) = queue(store);
-        signal_all(&[host.process_named("lock-job")], signal);
+        let job = host.process_named("lock-job");
+        signal_all(&[job], signal);
+        eventually("the signal has acted", || !is_alive(job) || is_stopped(job));
         holder.release();
         waiter.granted().release();
     }
