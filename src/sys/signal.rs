@@ -10,15 +10,21 @@ struct Inherited {
     ignores_children: bool,
 }
 
+const KERNEL_SET_BYTES: usize = 8;
+
 static INHERITED: OnceLock<Inherited> = OnceLock::new();
 
 /// Turns a failed write into an error instead of a death, and makes children waitable even if
 /// the caller ignores SIGCHLD.
 pub(super) fn start() {
-    if let Ok(mask) = (Signal::SIGPIPE | Signal::SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK) {
-        let ignores_children = ignore_children(false);
-        let _ = INHERITED.set(Inherited { mask, ignores_children });
-    }
+    let (blocked, mut before) = (Signal::SIGPIPE | Signal::SIGXFSZ, *SigSet::empty().as_ref());
+    // SAFETY: both sets are initialized, and larger than the kernel's.
+    let mask = unsafe {
+        // musl's wrapper would leave out a signal that it reserves, which is SIGRTMIN to other programs.
+        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, blocked.as_ref(), &raw mut before, KERNEL_SET_BYTES);
+        SigSet::from_sigset_t_unchecked(before)
+    };
+    let _ = INHERITED.set(Inherited { mask, ignores_children: ignore_children(false) });
 }
 
 /// Undoes all that this program did to its signals. It is safe between fork and exec.

@@ -16,11 +16,13 @@ on_every_store!(
 );
 
 /// Prints the name of each signal that it gets. It runs each line of its stdin, leaves time for
-/// signals that should not come, and prints "done".
+/// signals that should not come, and prints "done". It polls, because Perl does not notice a signal
+/// that comes just before a read blocks.
 const LISTENER: &str = r#"$| = 1;
 $SIG{$_} = sub { print "SIG$_[0]\n" } for qw(HUP INT TERM USR1);
 print "ready\n";
-while (<STDIN>) { eval; select undef, undef, undef, 0.02 for 1 .. 6; print "done\n" }"#;
+sub next_line { 1 until select(my $stdin = "\1", undef, undef, 0.02) > 0; $_ = <STDIN> }
+while (next_line) { eval; select undef, undef, undef, 0.02 for 1 .. 6; print "done\n" }"#;
 
 const SIGNALS: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM];
 
