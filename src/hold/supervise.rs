@@ -123,11 +123,10 @@ impl Supervisor<'_> {
     }
 
     fn show_leftover(&mut self, process: ProcessId) {
-        if self.work_state.leftover.as_ref().is_none_or(|(shown, _)| shown.pid != process.pid) {
-            self.show(WorkState {
-                leftover: Some((process, owner::program_of(process.pid))),
-                ..self.work_state.clone()
-            });
+        // One that was only just forked may have started its program since.
+        let program = owner::program_of(process.pid);
+        if self.work_state.leftover.as_ref().is_none_or(|(shown, its)| shown.pid != process.pid || *its != program) {
+            self.show(WorkState { leftover: Some((process, program)), ..self.work_state.clone() });
         }
     }
 

@@ -72,12 +72,11 @@ fn what_killed_callers_leave_is_cleared_though_their_names_are_never_used_again(
     assert_eq!(store.files(".fifo").len(), 0);
 }
 
+/// A `lock` is left out, since it looks at its script's traps once a second.
 fn holders_and_waiters_sleep() {
     let store = Store::local();
     let _holder = store.hold("db --ttl 1h");
     let _waiters = [store.queue("db"), store.queue("db --shared")];
-    let mut owner = store.sh("mutex lock other; read -r _").start();
-    owner.read_line();
 
     let wake_ups = || -> u64 {
         let of = |pid: u32| {
