@@ -73,7 +73,7 @@ fn a_lock_with_no_job_says_what_keeps_it(store: &Store) {
     store.mutex("run a --min-hold 23h --ttl 2h -- true").run().exits(0);
     store.mutex("run b -c").arg("exec >/dev/null 2>&1; sleep 600 & exit 1").start().wait();
     eventually("the leftovers are listed", || store.holders("b")[0]["state"] == "leftovers");
-    eventually("the leftover has started its program", || store.holders("b")[0]["program"] == "sleep");
+    eventually("the leftover has started its program", || table(store).stdout.contains("left sleep"));
     assert_eq!(store.holders("a")[0]["state"], "lingering");
     table(store)
         .shows("--min-hold")

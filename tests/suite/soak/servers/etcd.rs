@@ -42,7 +42,8 @@ impl Etcd {
                 serde_json::from_str::<serde_json::Value>(&text.run().stdout).unwrap_or_default()
             });
             let ids = statuses.each_ref().map(|it| it[0]["Status"]["header"]["member_id"].as_u64().unwrap_or(1));
-            roles = ids.iter().position(|&id| statuses[0][0]["Status"]["leader"] == id).map(|leader| (leader, ids));
+            let leads = |&id: &u64| statuses.iter().any(|status| status[0]["Status"]["leader"] == id);
+            roles = ids.iter().position(leads).map(|leader| (leader, ids));
             roles.is_some()
         });
         roles.unwrap()
