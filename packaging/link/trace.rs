@@ -1,11 +1,14 @@
 //! `trace BINARY COMMAND...` runs a command, and prints the functions of BINARY that any process
-//! below it enters, in the order of their first use. It reads the functions from stdin, as lines
-//! of a hexadecimal address and a name.
+//! below it enters, in the order to link them in. It reads the functions from stdin, as lines of
+//! a hexadecimal address and a name.
+//!
+//! The order is that of first use. A forked process maps its code anew, so in the first call of
+//! BINARY, which matters most, a function goes with the last of its processes to use it.
 //!
 //! Each function gets a breakpoint that is removed at its first hit, so the traced processes keep
 //! nearly their own pace, and their timers do not fire as they would under single-stepping.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -22,38 +25,41 @@ use nix::unistd::Pid;
 /// The breakpoint instruction of x86-64.
 const INT3: u8 = 0xcc;
 
-#[derive(Default)]
 struct Function {
-    /// Several, where the compiler has merged identical functions. Emptied once printed.
+    /// Several, where the compiler has merged identical functions.
     names: Vec<String>,
     /// What the breakpoint replaces.
-    first_byte: [u8; 1],
+    first_byte: Option<u8>,
 }
 
-/// By address.
-type Functions = HashMap<u64, Function>;
+struct Trace {
+    /// By address.
+    functions: HashMap<u64, Function>,
+    /// The addresses of those that have been used.
+    order: Vec<u64>,
+    calls: usize,
+}
 
 fn main() -> Result<()> {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let (binary, command) = arguments.split_first().context("usage: trace BINARY COMMAND...")?;
     let binary = fs::canonicalize(binary)?;
-    let mut functions = read_functions()?;
+    let mut trace = Trace { functions: read_functions()?, order: Vec::new(), calls: 0 };
     let root = start_traced(command)?;
 
     loop {
         // A process may be killed while it is stopped here, so the requests about it may fail.
         let _ = match waitpid(None, Some(WaitPidFlag::__WALL)) {
-            Err(Errno::ECHILD) => return Ok(()),
+            Err(Errno::ECHILD) => break,
             Err(error) => return Err(error.into()),
             Ok(WaitStatus::PtraceEvent(pid, _, event)) => {
-                let runs_binary = || fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path == binary);
-                if event == libc::PTRACE_EVENT_EXEC && runs_binary() {
-                    set_breakpoints(pid, &mut functions)?;
+                if fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path == binary) {
+                    let _ = if event == libc::PTRACE_EVENT_EXEC { trace.begin_call(pid) } else { trace.note_fork(pid) };
                 }
                 ptrace::cont(pid, None)
             }
             Ok(WaitStatus::Stopped(pid, Signal::SIGTRAP)) => {
-                let _ = pass_breakpoint(pid, &mut functions);
+                let _ = trace.pass_breakpoint(pid);
                 ptrace::cont(pid, None)
             }
             Ok(WaitStatus::Stopped(pid, signal)) => ptrace::cont(pid, signal),
@@ -63,14 +69,18 @@ fn main() -> Result<()> {
             }
         };
     }
+    ensure!(!trace.order.is_empty(), "no function was traced");
+    trace.order.iter().flat_map(|address| &trace.functions[address].names).for_each(|name| println!("{name}"));
+    Ok(())
 }
 
-fn read_functions() -> Result<Functions> {
-    let mut functions = Functions::new();
+fn read_functions() -> Result<HashMap<u64, Function>> {
+    let mut functions = HashMap::new();
     for line in io::stdin().lines() {
         let line = line?;
         let (address, name) = line.split_once(' ').context("expected an address and a name")?;
-        functions.entry(u64::from_str_radix(address, 16)?).or_default().names.push(name.to_owned());
+        let function = functions.entry(u64::from_str_radix(address, 16)?);
+        function.or_insert(Function { names: Vec::new(), first_byte: None }).names.push(name.to_owned());
     }
     Ok(functions)
 }
@@ -86,23 +96,42 @@ fn start_traced(command: &[OsString]) -> Result<Pid> {
     Ok(pid)
 }
 
-fn set_breakpoints(pid: Pid, functions: &mut Functions) -> Result<()> {
-    let memory = memory(pid)?;
-    for (&address, function) in functions.iter_mut().filter(|(_, function)| !function.names.is_empty()) {
-        memory.read_exact_at(&mut function.first_byte, address)?;
-        memory.write_all_at(&[INT3], address)?;
+impl Trace {
+    /// Sets a breakpoint on each function that has not been used yet.
+    fn begin_call(&mut self, pid: Pid) -> Result<()> {
+        self.calls += 1;
+        let (memory, used) = (memory(pid)?, HashSet::<_>::from_iter(&self.order));
+        for (address, function) in self.functions.iter_mut().filter(|(address, _)| !used.contains(address)) {
+            let mut byte = [0];
+            memory.read_exact_at(&mut byte, *address)?;
+            function.first_byte = Some(byte[0]);
+            memory.write_all_at(&[INT3], *address)?;
+        }
+        Ok(())
     }
-    Ok(())
-}
 
-/// Prints the function at which `pid` has stopped, and sets it back to that function's first instruction.
-fn pass_breakpoint(pid: Pid, functions: &mut Functions) -> Result<()> {
-    let mut registers = ptrace::getregs(pid)?;
-    registers.rip -= 1;
-    let function = functions.get_mut(&registers.rip).context("not at a breakpoint")?;
-    function.names.drain(..).for_each(|name| println!("{name}"));
-    memory(pid)?.write_all_at(&function.first_byte, registers.rip)?;
-    Ok(ptrace::setregs(pid, registers)?)
+    /// In the first call, sets the breakpoints that have been hit again. It is called for both sides of a fork.
+    fn note_fork(&self, pid: Pid) -> Result<()> {
+        let memory = memory(pid)?;
+        let mut again = self.order.iter().filter(|_| self.calls == 1);
+        Ok(again.try_for_each(|&address| memory.write_all_at(&[INT3], address))?)
+    }
+
+    /// Records the function at which `pid` has stopped, and sets it back to that function's first instruction.
+    fn pass_breakpoint(&mut self, pid: Pid) -> Result<()> {
+        let mut registers = ptrace::getregs(pid)?;
+        registers.rip -= 1;
+        let address = registers.rip;
+        let first_byte = self.functions.get(&address).and_then(|it| it.first_byte).context("not at a breakpoint")?;
+        if self.calls == 1 {
+            self.order.retain(|&used| used != address);
+        }
+        if !self.order.contains(&address) {
+            self.order.push(address);
+        }
+        memory(pid)?.write_all_at(&[first_byte], address)?;
+        Ok(ptrace::setregs(pid, registers)?)
+    }
 }
 
 fn memory(pid: Pid) -> io::Result<File> {

@@ -152,8 +152,8 @@ impl Acquirer<'_> {
 
     fn announce_place(&mut self, blockage: Option<&Blockage>) {
         let Waiting { entries, link, claimant, claim, .. } = &mut self.waiting;
-        link.callers.leave_group();
-        link.channel.offer(&ToFront::Queued(claim.entry.ticket));
+        link.leave_group();
+        link.note(&ToFront::Queued(claim.entry.ticket));
         // With no `--wait` this is no place to count on, so even a background caller stays to hear the outcome.
         if self.request.wait != Wait::No {
             claimant.queued();

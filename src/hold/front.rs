@@ -1,6 +1,5 @@
 //! The process that the caller started. It forks the supervisor, and then only listens.
 
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -16,13 +15,12 @@ use crate::model::release::{self, Departure};
 use crate::model::signals::{Receiver, WINDOW};
 use crate::model::snapshot::Scope;
 use crate::process::group::CallersGroup;
-use crate::process::job::{Children, Job, JobState};
+use crate::process::job::{Job, JobState};
 use crate::process::signals::{FrontSignals, Report};
 use crate::store::Restart;
 use crate::sys::channel::{self, Channel, Received};
 use crate::sys::clock::{Instant, earliest};
 use crate::sys::os::role::{self, Role};
-use crate::sys::os::signal_queue::SignalQueue;
 use crate::sys::os::{proc, process::namespace};
 use crate::sys::process::{self, ChildEvent, Fork, Reaped, own_pid};
 use crate::sys::process_id::ProcessId;
@@ -76,8 +74,9 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
         let (channel, theirs) = channel::pair()?;
         let Fork::Parent(supervisor) = process::fork().inspect_err(|_| entries.store.close())? else {
             drop(channel);
-            let link =
-                Link { channel: theirs, front, callers, signals: SignalQueue::new()?, is_front_ready: false.into() };
+            // A KILL to the group would take a witness too. That is safe only if the job itself keeps its hold.
+            let role = if entries.store.proof_of_life().is_some() { Receiver::Witness } else { Receiver::Supervisor };
+            let link = Link::new(theirs, front, callers, role)?;
             role::rename(Role::Supervisor);
             role::adopt_orphans();
             link.finish(&match call.supervise(&mut entries, &link, ticket) {
@@ -100,6 +99,7 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
             job: None,
             unsettled: Vec::new(),
             dying: None,
+            owes_witness: false,
         };
         match front.listen()? {
             End::Exit(exit) => {
@@ -112,6 +112,7 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
                 emit(Event::SupervisorDied);
                 if let Some(Started { id, state, handover }) = front.job.take() {
                     front.signals.repeat(front.unsettled);
+                    front.signals.summon_witness();
                     let job = Job::adopt(id, state, callers, [inherited, strangers(id, front.signals)].concat());
                     return Ok(conclude(call.take_over(&mut entries, front.signals, job, handover)));
                 }
@@ -159,6 +160,7 @@ struct Front<'a> {
     unsettled: Vec<Report>,
     /// The signal that has ended the wait, and until when the supervisor may take to leave.
     dying: Option<(i32, Instant)>,
+    owes_witness: bool,
 }
 
 struct Started {
@@ -174,30 +176,13 @@ enum End {
 }
 
 impl Front<'_> {
+    /// It sleeps on signals alone, so that a job that simply runs and ends wakes it only once.
+    /// The supervisor sends one with each message that cannot wait.
     fn listen(&mut self) -> Result<End> {
-        let mut is_open = true;
         loop {
-            let (mut fds, due) = self.signals.wakers();
-            fds.extend(is_open.then(|| self.channel.as_fd()));
+            let (fds, due) = self.signals.wakers();
             poll::wait(&fds, earliest([due, self.dying.map(|(_, until)| until)]))?;
-
-            // Signals are read first, so that a SIGCHLD that comes after the check below wakes this loop again.
-            let reports = self.signals.take();
-            self.unsettled.extend(reports.iter().filter(|report| matches!(report, Report::Reached(..))));
-            let state = process::check_child(self.supervisor);
-            let has_died = matches!(state, Reaped::Child(_, ChildEvent::Ended(_)) | Reaped::NoChildren);
-            let end = loop {
-                match self.channel.receive() {
-                    Received::Message(message) => match self.read(message) {
-                        None => {}
-                        end => break end,
-                    },
-                    received => {
-                        is_open = matches!(received, Received::Nothing);
-                        break has_died.then_some(End::SupervisorDied);
-                    }
-                }
-            };
+            let end = self.read_messages().or_else(|| self.handle_signals());
             match (self.dying, end) {
                 (Some((number, until)), end) if end.is_some() || until.has_passed() => {
                     return Ok(End::Exit(Exit::Signal(number)));
@@ -205,12 +190,39 @@ impl Front<'_> {
                 (_, Some(end)) => return Ok(end),
                 _ => {}
             }
-            if let Reaped::Child(_, ChildEvent::Stopped) = state {
-                // Nothing would keep its time limits.
-                signal::send(self.supervisor, libc::SIGCONT);
-            }
-            self.report_signals(reports);
         }
+    }
+
+    fn handle_signals(&mut self) -> Option<End> {
+        // Signals are read first, so that one that comes after the checks below wakes this process again.
+        let reports = self.signals.take();
+        self.unsettled.extend(reports.iter().filter(|report| matches!(report, Report::Reached(..))));
+        let state = process::check_child(self.supervisor);
+        if let Some(end) = self.read_messages() {
+            return Some(end);
+        }
+        match state {
+            Reaped::Child(_, ChildEvent::Ended(_)) | Reaped::NoChildren => return Some(End::SupervisorDied),
+            // Nothing would keep its time limits.
+            Reaped::Child(_, ChildEvent::Stopped) => signal::send(self.supervisor, libc::SIGCONT),
+            _ => {}
+        }
+        self.report_signals(reports);
+        if std::mem::take(&mut self.owes_witness) {
+            self.signals.summon_witness();
+            self.channel.offer(&Report::Ready);
+        }
+        self.signals.follow_job_into_suspension();
+        None
+    }
+
+    fn read_messages(&mut self) -> Option<End> {
+        while let Received::Message(message) = self.channel.receive() {
+            if let Some(end) = self.read(message) {
+                return Some(end);
+            }
+        }
+        None
     }
 
     fn read(&mut self, message: ToFront) -> Option<End> {
@@ -221,17 +233,11 @@ impl Front<'_> {
                 self.job = Some(Started { id, state: JobState::Running, handover });
             }
             ToFront::Handover(handover) => self.job.as_mut()?.handover = handover,
-            ToFront::JobPrepared => {
-                self.signals.summon_witness();
-                self.channel.offer(&Report::Ready);
-            }
+            ToFront::SummonWitness => self.owes_witness = true,
             ToFront::ReportSignals => self.signals.report_now(),
             ToFront::JobStopped => self.signals.job_stopped(),
             ToFront::JobContinued => self.signals.job_continued(),
-            ToFront::JobEnded(exit, children) => {
-                if children == Children::None {
-                    self.signals.dismiss_witness();
-                }
+            ToFront::JobEnded(exit) => {
                 self.signals.job_continued();
                 self.job.as_mut()?.state = JobState::Ended(exit);
             }
@@ -264,6 +270,5 @@ impl Front<'_> {
             }
             self.channel.offer(&report);
         }
-        self.signals.follow_job_into_suspension();
     }
 }

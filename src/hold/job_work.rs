@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::event::{Event, emit};
 use super::link::{Handover, Link, ToFront};
 use super::request::OnLost;
-use super::supervise::{Progress, Work};
+use super::supervise::{HEAD_START, Progress, Work};
 use crate::exit::Exit;
 use crate::model::entry::Ending;
 use crate::model::history::Outcome;
@@ -63,6 +63,8 @@ pub struct JobWork<'a> {
     on_lost: OnLost,
     phase: Phase,
     relay: Relay,
+    /// Set while the supervisor is in the caller's session.
+    leaves_session_at: Option<Instant>,
     reported_until: Option<Instant>,
     /// Whether TERM or INT has been sent to `mutex`.
     is_told_to_stop: bool,
@@ -75,6 +77,7 @@ impl<'a> JobWork<'a> {
     pub fn new(job: Job, front: FrontPlace<'a>, names: Vec<Name>, grace: Duration, on_lost: OnLost) -> Self {
         let (relay, term_receivers) = Default::default();
         let phase = Phase::Running;
+        let leaves_session_at = matches!(front, FrontPlace::Linked(_)).then(|| Instant::after(HEAD_START));
         Self {
             job,
             front,
@@ -83,6 +86,7 @@ impl<'a> JobWork<'a> {
             on_lost,
             phase,
             relay,
+            leaves_session_at,
             reported_until: None,
             is_told_to_stop: false,
             term_receivers,
@@ -100,17 +104,31 @@ impl<'a> JobWork<'a> {
             &mut (FrontPlace::Linked(link) | FrontPlace::Gone(link)) => Some(link),
         };
         while let FrontPlace::Linked(link) = self.front {
-            match link.channel.receive() {
+            match link.receive() {
                 Received::Message(report) => reports.push(report),
                 Received::Nothing => break,
                 Received::Closed => self.front_died(link),
             }
         }
         // Its own signals are read after the front's reports and handled before them, so that the relay has them all when it decides.
-        let own = std::iter::from_fn(|| link?.signals.next());
-        let own = own.filter(|it| it.number != libc::SIGCHLD && it.sender != Sender::Process(self.job.id.pid));
-        let own: Vec<_> = own.map(|it| Report::Reached(Receiver::Supervisor, it.number, Instant::now())).collect();
+        let own = link.map(|link| self.own_signals(link)).unwrap_or_default();
         own.into_iter().chain(reports).for_each(|report| self.act_on(report));
+    }
+
+    /// Leaves the caller's session once the job is under way, and a witness is in place.
+    fn leave_session_if_due(&mut self, link: &Link) {
+        if self.leaves_session_at.take_if(|at| at.has_passed() && link.summon_witness().is_none()).is_some() {
+            link.leave_session();
+        }
+    }
+
+    fn own_signals(&mut self, link: &Link) -> Vec<Report> {
+        // Those that came before it left count for the role that it had then.
+        let role = link.role();
+        self.leave_session_if_due(link);
+        let own = std::iter::from_fn(|| link.signals.next());
+        let own = own.filter(|it| it.number != libc::SIGCHLD && it.sender != Sender::Process(self.job.id.pid));
+        own.map(|it| Report::Reached(role, it.number, Instant::now())).collect()
     }
 
     /// Only KILL ends the front unasked, and its sender meant the job.
@@ -145,9 +163,9 @@ impl<'a> JobWork<'a> {
         let children = self.job.reap();
         match (&mut self.front, self.job.state) {
             (_, state) if state == before => {}
-            (FrontPlace::Linked(link), JobState::Stopped) => link.channel.offer(&ToFront::JobStopped),
-            (FrontPlace::Linked(link), JobState::Running) => link.channel.offer(&ToFront::JobContinued),
-            (FrontPlace::Linked(link), JobState::Ended(exit)) => link.channel.offer(&ToFront::JobEnded(exit, children)),
+            (FrontPlace::Linked(link), JobState::Stopped) => link.tell(&ToFront::JobStopped),
+            (FrontPlace::Linked(link), JobState::Running) => link.tell(&ToFront::JobContinued),
+            (FrontPlace::Linked(link), JobState::Ended(exit)) => link.note(&ToFront::JobEnded(exit)),
             (FrontPlace::Here(signals), JobState::Stopped) => signals.job_stopped(),
             (FrontPlace::Here(signals), _) => signals.job_continued(),
             (FrontPlace::Gone(_), _) => {}
@@ -175,7 +193,7 @@ impl<'a> JobWork<'a> {
             Phase::Running => {
                 self.phase = Phase::Ended(Instant::now());
                 match &mut self.front {
-                    FrontPlace::Linked(link) => link.channel.offer(&ToFront::ReportSignals),
+                    FrontPlace::Linked(link) => link.tell(&ToFront::ReportSignals),
                     FrontPlace::Here(signals) => signals.report_now(),
                     FrontPlace::Gone(_) => {}
                 }
@@ -252,7 +270,8 @@ impl Work for JobWork<'_> {
                 due
             }
         };
-        (fds, earliest([front_due, phase_due, self.job.recheck_at()]))
+        let session_due = self.leaves_session_at.map(|at| at.max(Instant::after(HEAD_START / 2)));
+        (fds, earliest([front_due, phase_due, session_due, self.job.recheck_at()]))
     }
 
     fn on_lost(&self) -> OnLost {
@@ -279,7 +298,7 @@ impl Work for JobWork<'_> {
 
     fn hand_over(&self, handover: &Handover) {
         if let FrontPlace::Linked(link) = self.front {
-            link.channel.offer(&ToFront::Handover(handover.clone()));
+            link.tell(&ToFront::Handover(handover.clone()));
         }
     }
 }

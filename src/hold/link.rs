@@ -5,7 +5,7 @@ use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use minicbor::{Decode, Encode};
 
 use super::entries::Entries;
@@ -13,24 +13,27 @@ use crate::exit::Exit;
 use crate::model::entry::{Key, Ttl};
 use crate::model::name::Name;
 use crate::model::queue::Ticket;
+use crate::model::signals::Receiver;
 use crate::process::group::CallersGroup;
-use crate::process::job::Children;
 use crate::process::signals::Report;
 use crate::store::Lease;
 use crate::sys::channel::{Channel, Received};
 use crate::sys::clock::Instant;
-use crate::sys::os::proc::{self, Activity};
+use crate::sys::os::proc;
 use crate::sys::os::signal_queue::SignalQueue;
 use crate::sys::process_id::ProcessId;
 use crate::sys::{poll, signal};
+
+/// How long the front may take to start a witness. It takes longer only if it has been stopped.
+const SUMMONING_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Encode, Decode)]
 pub enum ToFront {
     #[n(0)]
     Queued(#[n(0)] Ticket),
-    /// The job is about to start. Asks for a `Report::Ready`.
+    /// Asks for a `Report::Ready`.
     #[n(1)]
-    JobPrepared,
+    SummonWitness,
     /// From here on, signals are the job's.
     #[n(2)]
     Started(#[n(0)] ProcessId, #[n(1)] Handover),
@@ -41,7 +44,7 @@ pub enum ToFront {
     #[n(5)]
     JobContinued,
     #[n(6)]
-    JobEnded(#[n(0)] Exit, #[n(1)] Children),
+    JobEnded(#[n(0)] Exit),
     /// Asks for a `Report::CompleteUntil`.
     #[n(7)]
     ReportSignals,
@@ -97,13 +100,22 @@ impl Handover {
 }
 
 pub struct Link {
-    pub channel: Channel<ToFront, Report>,
+    channel: Channel<ToFront, Report>,
     /// The front's pid.
     pub front: i32,
     pub callers: CallersGroup,
     /// The supervisor's own signals.
     pub signals: SignalQueue,
-    pub is_front_ready: Cell<bool>,
+    role: Cell<Receiver>,
+    witness: Cell<Witness>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Witness {
+    Missing,
+    /// With when to stop waiting for it.
+    Summoned(Instant),
+    Ready,
 }
 
 /// The front has died, or has been told to, before the work began.
@@ -119,13 +131,64 @@ impl fmt::Display for Abandoned {
 impl std::error::Error for Abandoned {}
 
 impl Link {
+    /// A supervisor with the `role` of the witness stays in the caller's group for the first moments of its job.
+    pub fn new(channel: Channel<ToFront, Report>, front: i32, callers: CallersGroup, role: Receiver) -> Result<Self> {
+        let (signals, witness) = (SignalQueue::new()?, Witness::Missing.into());
+        Ok(Self { channel, front, callers, signals, role: role.into(), witness })
+    }
+
+    /// What a signal to this process shows.
+    pub fn role(&self) -> Receiver {
+        self.role.get()
+    }
+
+    /// For what the front need not know until something else wakes it.
+    pub fn note(&self, message: &ToFront) {
+        self.channel.offer(message);
+    }
+
+    /// For what the front must act on.
+    pub fn tell(&self, message: &ToFront) {
+        self.note(message);
+        self.signal_front(libc::SIGCHLD);
+    }
+
+    /// Sends the last message, which even a suspended front must act on.
+    pub fn finish(&self, message: &ToFront) {
+        if !self.channel.offer(message) {
+            self.signal_front(libc::SIGCONT);
+            self.channel.send(message);
+        }
+        self.signal_front(libc::SIGCONT);
+    }
+
+    fn signal_front(&self, number: i32) {
+        if nix::unistd::getppid().as_raw() == self.front {
+            signal::send(self.front, number);
+        }
+    }
+
+    /// Never waits.
+    pub fn receive(&self) -> Received<Report> {
+        let received = self.channel.receive();
+        if let Received::Message(Report::Ready) | Received::Closed = received {
+            self.witness.set(Witness::Ready);
+        }
+        received
+    }
+
     /// Fails with [`Abandoned`] if nobody wants the lock any more. Before the job starts, signals need no passing on.
     pub fn check(&self) -> Result<()> {
+        self.has_front_had_signal().map(drop)
+    }
+
+    /// Since it was last asked. Fails as [`Self::check`] does.
+    pub fn has_front_had_signal(&self) -> Result<bool> {
+        let mut has_had = false;
         loop {
-            match self.channel.receive() {
-                Received::Message(Report::Ready) => self.is_front_ready.set(true),
-                Received::Message(_) => {}
-                Received::Nothing => return Ok(()),
+            match self.receive() {
+                Received::Message(report) => has_had |= matches!(report, Report::Reached(..)),
+                Received::Nothing => return Ok(has_had),
                 Received::Closed => return Err(Abandoned.into()),
             }
         }
@@ -137,27 +200,42 @@ impl Link {
         self.check()
     }
 
-    /// Waits for the answer to [`ToFront::JobPrepared`], unless the front takes so long that it must have been stopped.
-    pub fn await_front(&self) -> Result<()> {
-        let until = Instant::after(Duration::from_millis(500));
+    /// Asks for a witness, once. Returns until when to wait for it, or `None` if that wait is over.
+    pub fn summon_witness(&self) -> Option<Instant> {
+        if self.witness.get() == Witness::Missing {
+            self.witness.set(Witness::Summoned(Instant::after(SUMMONING_TIME)));
+            self.tell(&ToFront::SummonWitness);
+        }
+        if let Witness::Summoned(until) = self.witness.get() { Some(until).filter(|it| !it.has_passed()) } else { None }
+    }
+
+    /// From here on, the supervisor outlives a KILL to the caller's group.
+    pub fn leave_group(&self) {
+        self.role.set(Receiver::Supervisor);
+        self.callers.leave_group();
+    }
+
+    /// The last step before this job starts.
+    pub fn make_way_for(&self, job: i32) -> Result<()> {
         self.check()?;
-        while !self.is_front_ready.get() && !until.has_passed() {
-            self.sleep(until.remaining())?;
+        if self.role() == Receiver::Supervisor {
+            self.callers.leave_group();
+            self.callers.admit(job).context("cannot put the job in the caller's process group")?;
+            while let Some(until) = self.summon_witness() {
+                self.sleep(until.remaining())?;
+            }
         }
         Ok(())
     }
 
-    /// As by Ctrl-Z. The front reports the CONT that ends it.
-    pub fn is_front_suspended(&self) -> bool {
-        proc::info(self.front).is_some_and(|front| front.activity == Activity::Stopped)
+    pub fn leave_session(&self) {
+        self.role.set(Receiver::Supervisor);
+        self.callers.leave_session();
     }
 
-    /// Sends the last message, which even a suspended front must act on.
-    pub fn finish(&self, message: &ToFront) {
-        if nix::unistd::getppid().as_raw() == self.front {
-            signal::send(self.front, libc::SIGCONT);
-        }
-        self.channel.send(message);
+    /// As by Ctrl-Z. The front reports the CONT that ends it.
+    pub fn is_front_suspended(&self) -> bool {
+        proc::is_stopped(self.front)
     }
 }
 

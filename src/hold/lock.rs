@@ -17,7 +17,7 @@ use super::outcome::{Conclusion, WaitDisplay};
 use super::request::{Ownership, Request};
 use super::retry::Deadline;
 use super::script_work::{LostLine, ScriptWork};
-use super::supervise::supervise;
+use super::supervise::{HEAD_START, supervise};
 use super::waiting::Claimant;
 use crate::exit::Exit;
 use crate::model::entry::{Entry, Grant, Kind, Who};
@@ -29,6 +29,7 @@ use crate::process::ancestors;
 use crate::process::job::Job;
 use crate::process::owner::{self, Owner};
 use crate::process::signals::FrontSignals;
+use crate::store::Reach;
 use crate::sys::channel::{self, Channel, Received};
 use crate::sys::clock::Instant;
 use crate::sys::os::process::{Handle, identify};
@@ -113,7 +114,7 @@ impl Call for LockCall<'_> {
             Receipt { token: entries.token, names: &granted.names, grant: granted.grant, waited: self.began.elapsed() };
         let announce = || {
             link.check()?;
-            link.callers.leave_session(None)?;
+            link.leave_session();
             (self.output.print_receipt)(&receipt).context("gave the lock up again, since nobody could learn its token")
         };
         if let Err(error) = announce() {
@@ -128,7 +129,12 @@ impl Call for LockCall<'_> {
         let _mark = ancestors::mark_as_holder(owner.handle.id.pid);
         let _ = process::let_go_of_caller();
         link.finish(&ToFront::Return(Exit::SUCCESS));
-        self.keep(entries, owner, Handover::new(entries, granted.grant.ttl, self.request.terms.ttl));
+        let hold = Handover::new(entries, granted.grant.ttl, self.request.terms.ttl);
+        // The owner's pid vouches for a local hold meanwhile, but not for a path's flock.
+        if entries.store.reach() == Reach::OneHost && entries.flocks.descriptors().next().is_none() {
+            std::thread::sleep(HEAD_START);
+        }
+        self.keep(entries, owner, hold);
         Ok(Conclusion::Finished(Exit::SUCCESS))
     }
 

@@ -29,6 +29,7 @@ use crate::model::name::Name;
 use crate::model::period::{Due, Period};
 use crate::model::queue::Ticket;
 use crate::model::release::Departure;
+use crate::model::signals::Receiver;
 use crate::model::snapshot::Scope;
 use crate::model::stamp::Stamp;
 use crate::model::token::Token;
@@ -130,9 +131,13 @@ impl Claimant for PendingJob<'_> {
         self.job.iter_mut().for_each(|job| _ = job.reap());
         self.job.take_if(|job| job.state != JobState::Running).into_iter().for_each(Job::discard);
         if self.job.is_none() {
-            self.link.channel.offer(&ToFront::JobPrepared);
+            if self.link.role() == Receiver::Supervisor {
+                self.link.summon_witness();
+            }
             self.job =
                 Some(Job::prepare(&self.spec.command, &VARIABLES, self.value_bytes, inherited, self.link.callers)?);
+            // These came before the job had a process, so they must not count as having reached it.
+            while self.link.signals.next().is_some() {}
         }
         Ok(self.job.as_ref().map(|job| job.id))
     }
@@ -294,12 +299,10 @@ impl RunCall<'_> {
             grant.slot.to_string(),
             self.request.address.text().to_owned(),
         ];
-        link.callers
-            .leave_session(pending.job.as_ref().map(|job| job.id.pid))
-            .context("cannot put the job in the caller's process group")?;
-        link.await_front()?;
-        let Some(mut job) = pending.job.take() else { bail!("the job has no process") };
-        link.channel.send(&ToFront::Started(job.id, hold.clone()));
+        let job = pending.job.as_ref().context("the job has no process")?;
+        link.make_way_for(job.id.pid)?;
+        link.note(&ToFront::Started(job.id, hold.clone()));
+        let mut job = pending.job.take().context("the job has no process")?;
         job.start(&VARIABLES, &values);
         Ok(Start::Running(Box::new(job), hold))
     }

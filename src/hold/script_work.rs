@@ -169,6 +169,6 @@ impl Work for ScriptWork<'_> {
     }
 
     fn hand_over(&self, handover: &Handover) {
-        self.standby.iter().for_each(|standby| standby.offer(handover));
+        self.standby.iter().for_each(|standby| _ = standby.offer(handover));
     }
 }

@@ -19,6 +19,9 @@ use crate::sys::clock::{Instant, earliest};
 use crate::sys::poll;
 use crate::sys::process_id::ProcessId;
 
+/// For this long the supervisor puts off what can wait, so as not to compete with work that is starting.
+pub const HEAD_START: Duration = Duration::from_millis(2);
+
 /// What a hold lasts for: a job, or a script.
 pub trait Work {
     /// Deals with whatever has happened.
@@ -62,24 +65,21 @@ pub fn supervise(
     work: &mut dyn Work,
     quiet_start: Duration,
 ) -> Outcome {
-    let entries = Mutex::new(entries);
     let renewer = RenewerThread::Due(Instant::after(quiet_start));
-    // The scope ends only after the supervisor, whose end of the mailbox tells the renewer to return.
+    let mut supervisor =
+        Supervisor { hold, kind, work, renewer, work_state: WorkState::default(), health: Health::Good };
+    if let Some(outcome) = supervisor.run_until_renewer_is_due() {
+        return outcome;
+    }
+    let entries = Mutex::new(entries);
     thread::scope(|scope| {
-        let mut supervisor =
-            Supervisor { hold, kind, work, renewer, work_state: WorkState::default(), health: Health::Good };
+        // The scope ends only after the supervisor, whose end of the mailbox tells the renewer to return.
+        let mut supervisor = supervisor;
         loop {
-            supervisor.read_updates();
-            let next_limit = supervisor.keep_limits();
-            match supervisor.work.advance() {
-                Progress::Running => {}
-                Progress::Leftover(process) => supervisor.show_leftover(process),
-                Progress::Over(outcome) => {
-                    return supervisor.work_state.stopping.take().map_or(outcome, Outcome::Stopped);
-                }
+            supervisor.start_renewer(scope, &entries);
+            if let Some(outcome) = supervisor.run_until_renewer_is_due() {
+                return outcome;
             }
-            supervisor.start_renewer_if_due(scope, &entries);
-            supervisor.sleep(next_limit);
         }
     })
 }
@@ -99,11 +99,26 @@ enum RenewerThread {
 }
 
 impl Supervisor<'_> {
-    fn start_renewer_if_due<'scope>(&mut self, scope: &'scope Scope<'scope, '_>, entries: &'scope Mutex<&mut Entries>) {
-        if !matches!(self.renewer, RenewerThread::Due(at) if at.has_passed() || self.work_state != WorkState::default())
-        {
-            return;
+    /// Returns the outcome if the work is over first.
+    fn run_until_renewer_is_due(&mut self) -> Option<Outcome> {
+        loop {
+            self.read_updates();
+            let next_limit = self.keep_limits();
+            match self.work.advance() {
+                Progress::Running => {}
+                Progress::Leftover(process) => self.show_leftover(process),
+                Progress::Over(outcome) => {
+                    return Some(self.work_state.stopping.take().map_or(outcome, Outcome::Stopped));
+                }
+            }
+            if matches!(self.renewer, RenewerThread::Due(at) if at.has_passed()) {
+                return None;
+            }
+            self.sleep(next_limit);
         }
+    }
+
+    fn start_renewer<'scope>(&mut self, scope: &'scope Scope<'scope, '_>, entries: &'scope Mutex<&mut Entries>) {
         let (held, kind) = (self.hold.names(), self.kind);
         let started = renewer::mailboxes().and_then(|(ours, theirs)| {
             let run =
@@ -116,8 +131,9 @@ impl Supervisor<'_> {
     }
 
     fn show(&mut self, work_state: WorkState) {
-        if let RenewerThread::Running(mailbox) = &self.renewer {
-            mailbox.send(work_state.clone());
+        match &mut self.renewer {
+            RenewerThread::Running(mailbox) => mailbox.send(work_state.clone()),
+            RenewerThread::Due(at) => *at = Instant::now(),
         }
         self.work_state = work_state;
     }

@@ -147,9 +147,10 @@ impl<'a> Waiting<'a> {
             let fds: Vec<_> = [Some(self.link.as_fd()), flocks.awaited(), owner].into_iter().flatten().collect();
             match store.wait(&watched, &fds, until) {
                 Ok(Wakeup::Changed) => return Ok(()),
-                Ok(Wakeup::Unchanged) if fds.iter().any(poll::is_ready) || look_at.is_some_and(Instant::has_passed) => {
-                    return Ok(());
-                }
+                Ok(Wakeup::Unchanged) if look_at.is_some_and(Instant::has_passed) => return Ok(()),
+                Ok(Wakeup::Unchanged) if fds[1..].iter().any(poll::is_ready) => return Ok(()),
+                // It may have been continued, and so be able to go.
+                Ok(Wakeup::Unchanged) if self.link.has_front_had_signal()? => return Ok(()),
                 Ok(Wakeup::Unchanged) => {}
                 Err(error) if error.is::<Outage>() => return self.link.sleep(Duration::from_millis(50)),
                 Err(error) => return Err(error),

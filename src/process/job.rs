@@ -37,12 +37,9 @@ pub enum JobState {
 }
 
 /// Whether the job may have left processes behind.
-#[derive(Clone, Copy, PartialEq, minicbor::Encode, minicbor::Decode)]
-#[cbor(index_only)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Children {
-    #[n(0)]
     Some,
-    #[n(1)]
     None,
 }
 

@@ -49,6 +49,8 @@ pub struct FrontSignals {
     repeated: Vec<Report>,
     job: Option<i32>,
     witness: Option<Witness>,
+    /// Until then there may be no job yet for a terminal's signal to reach.
+    was_witness_summoned: bool,
     /// The stop signal that came last, unless a CONT has since.
     suspension: Option<i32>,
     job_is_stopped: bool,
@@ -68,6 +70,7 @@ impl FrontSignals {
             repeated: Vec::new(),
             job: None,
             witness: None,
+            was_witness_summoned: false,
             suspension: None,
             job_is_stopped: false,
         })
@@ -122,6 +125,7 @@ impl FrontSignals {
                 (Sender::Process(pid), _) => Some(pid) == self.job,
                 // A timer that the caller set before it exec'd `mutex`.
                 (Sender::Kernel, libc::SIGALRM) => false,
+                (Sender::Kernel, _) if !self.was_witness_summoned => false,
                 // A hang-up goes to the session's leader alone.
                 (Sender::Kernel, libc::SIGHUP | libc::SIGCONT) => session_of(0) != Some(own_pid()),
                 (Sender::Kernel, _) => true,
@@ -136,7 +140,7 @@ impl FrontSignals {
 
     fn call_witness(&mut self) -> Vec<u8> {
         let Some(Witness { pid, socket }) = &mut self.witness else { return Vec::new() };
-        if proc::info(*pid).is_some_and(|witness| witness.activity == proc::Activity::Stopped) {
+        if proc::is_stopped(*pid) {
             signal::send(*pid, libc::SIGCONT);
         }
         let _ = socket.write(&[ROLL_CALL]);
@@ -162,6 +166,7 @@ impl FrontSignals {
 
     /// Without one, a signal to the group may reach the job twice, which is no reason not to run it.
     pub fn summon_witness(&mut self) {
+        self.was_witness_summoned = true;
         if self.witness.is_none() {
             self.witness = start_witness().ok();
         }

@@ -31,14 +31,19 @@ impl<Out: Encode<()>, In: for<'a> Decode<'a, ()>> Channel<Out, In> {
         self.send_with(message, MsgFlags::empty());
     }
 
-    /// Drops the message if the other process has stopped reading.
-    pub fn offer(&self, message: &Out) {
-        self.send_with(message, MsgFlags::MSG_DONTWAIT);
+    /// Drops the message, and returns false, if the other process has stopped reading.
+    pub fn offer(&self, message: &Out) -> bool {
+        self.send_with(message, MsgFlags::MSG_DONTWAIT)
     }
 
-    fn send_with(&self, message: &Out, flags: MsgFlags) {
+    fn send_with(&self, message: &Out, flags: MsgFlags) -> bool {
         let bytes = minicbor::to_vec(message).expect("writing to memory does not fail");
-        while send(self.socket.as_raw_fd(), &bytes, flags | MsgFlags::MSG_NOSIGNAL) == Err(Errno::EINTR) {}
+        loop {
+            match send(self.socket.as_raw_fd(), &bytes, flags | MsgFlags::MSG_NOSIGNAL) {
+                Err(Errno::EINTR) => {}
+                sent => return sent.is_ok(),
+            }
+        }
     }
 
     /// Never waits.

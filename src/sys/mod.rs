@@ -9,6 +9,7 @@ pub mod flock;
 #[cfg(target_os = "linux")]
 #[path = "linux/mod.rs"]
 pub mod os;
+pub mod path;
 pub mod poll;
 pub mod process;
 pub mod process_id;

@@ -1,8 +1,8 @@
 //! User and host names.
 
-use std::sync::Once;
+use std::sync::{LazyLock, Once};
 
-use nix::unistd::{Uid, User, gethostname};
+use nix::unistd::{Uid, User, geteuid, gethostname};
 
 /// Call before any lookup. A static glibc crashes in the NSS modules that it
 /// loads, so this confines it to the ones built in.
@@ -20,10 +20,27 @@ pub fn confine_lookups() {
     });
 }
 
+/// The user that this process acts as, if it has an account.
+fn account() -> Option<&'static User> {
+    static ACCOUNT: LazyLock<Option<User>> = LazyLock::new(|| look_up(geteuid()));
+    ACCOUNT.as_ref()
+}
+
+fn look_up(uid: Uid) -> Option<User> {
+    confine_lookups();
+    User::from_uid(uid).ok()?
+}
+
 /// The user's name, or the number if there is none.
 pub fn name(uid: u32) -> String {
-    confine_lookups();
-    User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+    let user = if uid == geteuid().as_raw() { account().cloned() } else { look_up(uid.into()) };
+    user.map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+/// `$HOME`, or else the account's.
+#[cfg(feature = "postgres")]
+pub fn home() -> Option<std::path::PathBuf> {
+    std::env::var_os("HOME").filter(|home| !home.is_empty()).map(Into::into).or_else(|| Some(account()?.dir.clone()))
 }
 
 pub fn host() -> String {

@@ -114,7 +114,7 @@ impl Anchors {
             Origin::HostDefault => on_host(Path::new("")).into_iter().collect(),
             Origin::Given => {
                 let path = Path::new(&location.path);
-                let path = path.canonicalize().unwrap_or_else(|_| path.into());
+                let path = crate::sys::path::canonical(path).unwrap_or_else(|| path.into());
                 // Containers that share the parent directory need not share /run.
                 let on_parent =
                     path.parent().zip(path.file_name()).and_then(|(parent, it)| Anchor::open(parent, it.as_ref()));

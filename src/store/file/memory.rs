@@ -3,6 +3,7 @@
 //! Each is a file of checksummed frames. A *base* frame stands for all frames before it. It is
 //! appended before it is copied to the start, so a writer that is killed halfway loses nothing.
 
+use std::cell::OnceCell;
 use std::fs::{File, Metadata};
 use std::io::{Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -75,21 +76,29 @@ pub enum Growth {
     Overgrown,
 }
 
-pub struct Memory<'a>(pub &'a Location);
+pub struct Memory<'a> {
+    location: &'a Location,
+    sources: OnceCell<Vec<Directory>>,
+}
 
-impl Memory<'_> {
+impl<'a> Memory<'a> {
+    pub fn of(location: &'a Location) -> Self {
+        Self { location, sources: OnceCell::new() }
+    }
+
     /// The directories to read, oldest first.
-    fn sources(&self) -> impl Iterator<Item = Directory> {
-        let places = match self.0.origin {
-            Origin::HostDefault => vec![(OTHERWISE, Origin::HostDefault), (PACKAGED, Origin::Given)],
-            Origin::Given => vec![(self.0.path.as_str(), Origin::Given)],
+    fn sources(&self) -> &[Directory] {
+        let places: &[_] = match self.location.origin {
+            Origin::HostDefault => &[(OTHERWISE, Origin::HostDefault), (PACKAGED, Origin::Given)],
+            Origin::Given => &[(self.location.path.as_str(), Origin::Given)],
         };
-        places.into_iter().filter_map(|(path, origin)| Directory::open(Path::new(path), origin, Access::Read).ok()?)
+        let open = |&(path, origin)| Directory::open(Path::new(path), origin, Access::Read).ok()?;
+        self.sources.get_or_init(|| places.iter().filter_map(open).collect())
     }
 
     fn destination(&self, topic: Topic) -> Result<Directory> {
-        if self.0.origin == Origin::Given {
-            return Ok(Directory(File::open(&self.0.path).map_err(explain_io)?));
+        if self.location.origin == Origin::Given {
+            return Ok(Directory(File::open(&self.location.path).map_err(explain_io)?));
         }
         if let Ok(directory) = File::open(PACKAGED) {
             return Ok(Directory(directory));
@@ -139,7 +148,8 @@ impl Memory<'_> {
     pub fn read(&self, topic: Topic) -> Result<Vec<Vec<u8>>> {
         let mut items = Vec::new();
         // What is planted in a log's place has no items.
-        let files = self.sources().filter_map(|it| it.open_plain(&topic.file_name(), OFlag::O_RDONLY, None).ok()?);
+        let files =
+            self.sources().iter().filter_map(|it| it.open_plain(&topic.file_name(), OFlag::O_RDONLY, None).ok()?);
         for (file, _) in files.filter(|(_, found)| topic.trusts(found)) {
             let _ = Flock::Shared.take_within(&file, Duration::from_millis(200));
             items.extend(read_items(&file)?);

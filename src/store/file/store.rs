@@ -73,11 +73,12 @@ impl FileStore {
     }
 
     fn begin(&self, buckets: BTreeSet<BucketId>, access: Access) -> Result<Transaction<'_>> {
-        self.in_context(Transaction::begin(self.site(), self.token, buckets, access))
+        self.in_context(Transaction::begin(self.site(), &Memory::of(&self.location), self.token, buckets, access))
     }
 
-    fn list_bucket(&self, id: BucketId, waiters: usize) -> Result<Snapshot> {
-        self.in_context(self.begin([id].into(), Access::Read)?.list(id, waiters))
+    fn list_bucket(&self, id: BucketId, waiters: usize, memory: &Memory) -> Result<Snapshot> {
+        let transaction = Transaction::begin(self.site(), memory, self.token, [id].into(), Access::Read);
+        self.in_context(transaction.and_then(|mut transaction| transaction.list(id, waiters)))
     }
 
     fn note_own_entries(&mut self, commit: &Commit) {
@@ -112,6 +113,12 @@ impl FileStore {
         Ok(Watch { fifo, at: earliest([retention_ends, recheck]) })
     }
 
+    /// Returns the log if it is due for compaction.
+    fn append_to(&self, log: Log, item: &[u8]) -> Result<Option<Log>> {
+        let growth = self.in_context(Memory::of(&self.location).append(Topic::Log(log), item))?;
+        Ok((growth == Growth::Overgrown).then_some(log))
+    }
+
     /// The buckets in which the sample has a dead entry.
     fn neglected_buckets(&mut self) -> BTreeSet<BucketId> {
         let sample = std::mem::take(&mut self.sample);
@@ -137,7 +144,8 @@ impl Store for FileStore {
 
     fn list(&mut self, waiters: usize) -> Result<Snapshot> {
         self.open(Access::Read)?;
-        let parts = BucketId::all().map(|id| self.list_bucket(id, waiters)).collect::<Result<Vec<_>>>()?;
+        let memory = Memory::of(&self.location);
+        let parts = BucketId::all().map(|id| self.list_bucket(id, waiters, &memory)).collect::<Result<Vec<_>>>()?;
         let merge = |mut earlier: Snapshot, later: Snapshot| {
             earlier.locks.extend(later.locks);
             Snapshot { locks: earlier.locks, damage: earlier.damage.or(later.damage), ..later }
@@ -155,13 +163,16 @@ impl Store for FileStore {
             return Ok(());
         }
         let sample = transaction.sample_of_others();
-        self.in_context(transaction.commit(&commit))?.send(self.site().directory()?);
+        let wakeups = self.in_context(transaction.commit(&commit))?;
+        // History is written while the buckets are locked, so that it is in the order of the commits.
+        // If it cannot be written, that fails nothing.
+        let append = |(log, item): (Log, Vec<u8>)| self.append_to(log, &item).ok()?;
+        let overgrown: Vec<_> = logs::items(&commit.history).into_iter().filter_map(append).collect();
+        drop(transaction);
+        wakeups.send(self.site().directory()?);
+        self.overgrown.extend(overgrown);
         self.sample = sample;
         self.note_own_entries(&commit);
-        for (log, item) in logs::items(&commit.history) {
-            // History that cannot be written fails nothing.
-            let _ = self.append(log, item);
-        }
         Ok(())
     }
 
@@ -210,7 +221,7 @@ impl Store for FileStore {
     }
 
     fn read_log(&mut self, log: Log) -> Result<Vec<Vec<u8>>> {
-        let memory = Memory(&self.location);
+        let memory = Memory::of(&self.location);
         if let Log::Periods(_) = log {
             self.in_context(memory.check_writable(Topic::Log(log)))?;
         }
@@ -218,20 +229,21 @@ impl Store for FileStore {
     }
 
     fn append(&mut self, log: Log, item: Vec<u8>) -> Result<()> {
-        if self.in_context(Memory(&self.location).append(Topic::Log(log), &item))? == Growth::Overgrown {
-            self.overgrown.push(log);
-        }
+        let overgrown = self.append_to(log, &item)?;
+        self.overgrown.extend(overgrown);
         Ok(())
     }
 
     fn compact(&mut self, log: Log, summarize: &dyn Fn(Vec<Vec<u8>>) -> Result<Vec<u8>>) -> Result<()> {
-        self.in_context(Memory(&self.location).replace(Topic::Log(log), summarize))
+        self.in_context(Memory::of(&self.location).replace(Topic::Log(log), summarize))
     }
 
     fn take_upkeep(&mut self) -> Upkeep {
         let mut neglected = Vec::new();
         for id in self.neglected_buckets() {
-            let Ok(Snapshot { locks, now, .. }) = self.list_bucket(id, 1) else { continue };
+            let Ok(Snapshot { locks, now, .. }) = self.list_bucket(id, 1, &Memory::of(&self.location)) else {
+                continue;
+            };
             let has_dead = |records: &[Record]| records.iter().any(|record| record.is_over(now));
             neglected.extend(locks.into_iter().filter(|lock| has_dead(&lock.records)).map(|lock| lock.name));
         }

@@ -42,11 +42,17 @@ fn held_unseen(what: impl Display) -> String {
 }
 
 impl<'a> Transaction<'a> {
-    pub fn begin(site: &'a Site, token: Token, ids: BTreeSet<BucketId>, access: Access) -> Result<Self> {
+    pub fn begin(
+        site: &'a Site,
+        memory: &Memory,
+        token: Token,
+        ids: BTreeSet<BucketId>,
+        access: Access,
+    ) -> Result<Self> {
         let _unstoppable = Masked::against_suspension()?;
         let open = |id| {
             let restore_pauses = || {
-                let copies = Memory(&site.location).read(Topic::Pauses(id)).unwrap_or_default();
+                let copies = memory.read(Topic::Pauses(id)).unwrap_or_default();
                 copies.last().map_or_else(Vec::new, |copy| Item::decode_all(copy))
             };
             Ok((id, Bucket::open(site.directory.as_ref(), id, access, restore_pauses)?))
@@ -134,8 +140,8 @@ impl<'a> Transaction<'a> {
         self.buckets.values().flat_map(sample).collect()
     }
 
-    /// Unlocks the buckets, and returns who is to be woken.
-    pub fn commit(mut self, commit: &Commit) -> Result<Wakeups> {
+    /// Returns who is to be woken once this has been dropped, which unlocks the buckets.
+    pub fn commit(&mut self, commit: &Commit) -> Result<Wakeups> {
         let new_entries = commit.writes.iter().filter(|write| write.before.as_ref().is_none_or(|it| it.is_waiting()));
         let own_grants = new_entries.filter_map(|write| {
             let after = write.after.as_ref().filter(|it| it.token == self.token && it.is_working())?;
@@ -201,7 +207,7 @@ impl<'a> Transaction<'a> {
             if paused.contains(id) {
                 let copy: Vec<_> =
                     bucket.first_items()?.into_iter().filter(stored::is_pause).flat_map(|it| it.encode()).collect();
-                Memory(&site.location).replace(Topic::Pauses(*id), &|_| Ok(copy.clone()))?;
+                Memory::of(&site.location).replace(Topic::Pauses(*id), &|_| Ok(copy.clone()))?;
             }
             bucket.save()?;
             if paused.contains(id) {

@@ -163,6 +163,8 @@ pub struct Changes {
     /// A failure to append must not fail the rest, if there is any.
     pub appends: Vec<(Log, Vec<u8>)>,
     pub lease: LeaseChange,
+    /// Whether the caller's lease may cover rows besides those that are written.
+    pub may_have_other_rows: bool,
 }
 
 pub struct RowWrite {

@@ -166,6 +166,7 @@ impl View {
             ledgers: ledgers.iter().map(|(&shard, ledger)| (shard, codec::encode(ledger))).collect(),
             appends: logs::items(&commit.history),
             lease,
+            may_have_other_rows: true,
         })
     }
 

@@ -158,11 +158,12 @@ impl<D: Driver> Session<D> {
     fn save(&mut self, mut view: View, snapshot: &Snapshot, commit: Commit, asked: Instant) -> Result<bool> {
         let written = self.own_rows_after(&commit);
         let joins = commit.writes.iter().any(|write| write.before.is_none()) && !written.is_empty();
-        let is_removed = |row: &RowId| {
+        let write_of = |row: &RowId| {
             let is_row =
                 |write: &&Write| write.name == row.name && write.before.as_ref().map(Entry::key) == Some(row.key);
-            commit.writes.iter().find(is_row).is_some_and(|write| write.after.is_none())
+            commit.writes.iter().find(is_row)
         };
+        let is_removed = |row: &RowId| write_of(row).is_some_and(|write| write.after.is_none());
         let lease = match () {
             () if commit.leaves => LeaseChange::End,
             () if written.is_empty() && !self.own.is_empty() && self.own.iter().all(is_removed) => LeaseChange::End,
@@ -170,7 +171,8 @@ impl<D: Driver> Session<D> {
             () if written.is_empty() => LeaseChange::None,
             () => LeaseChange::Require,
         };
-        let changes = self.in_context(view.changes(&commit, snapshot.now, lease))?;
+        let mut changes = self.in_context(view.changes(&commit, snapshot.now, lease))?;
+        changes.may_have_other_rows = self.failed_connections > 0 || self.own.iter().any(|row| write_of(row).is_none());
         if lease == LeaseChange::Begin {
             self.lease = Some(Lease { length: self.lease_length, renewed: asked });
         }
@@ -370,6 +372,7 @@ impl<D: Driver> Store for Session<D> {
             ledgers: Default::default(),
             appends: vec![(log, item)],
             lease: LeaseChange::None,
+            may_have_other_rows: true,
         };
         self.send(&changes).map(drop)
     }

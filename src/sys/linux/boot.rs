@@ -12,8 +12,8 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use nix::time::clock_gettime;
 use xxhash_rust::xxh64::xxh64;
 
-/// A short file of /proc in one read, where `fs::read` would have the kernel compose it three times.
-fn read_short(path: &str) -> Option<(File, Vec<u8>)> {
+/// The start of a file of /proc in one read, where `fs::read` would have the kernel compose it three times.
+pub(super) fn read_short(path: &str) -> Option<(File, Vec<u8>)> {
     let (mut file, mut bytes) = (File::open(path).ok()?, [0; 128]);
     let length = file.read(&mut bytes).ok()?;
     Some((file, bytes[..length].to_vec()))

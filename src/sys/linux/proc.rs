@@ -84,6 +84,12 @@ pub fn info(pid: i32) -> Option<Info> {
     })
 }
 
+/// Quicker than [`info`], since it is asked in each hand-off. The state follows the name, which is in brackets.
+pub fn is_stopped(pid: i32) -> bool {
+    let start = boot::read_short(&format!("/proc/{pid}/stat")).map(|(_, bytes)| bytes).unwrap_or_default();
+    start.rsplit(|&byte| byte == b')').next().is_some_and(|fields| fields.starts_with(b" T"))
+}
+
 /// That process, its parent, and so on up.
 pub fn lineage(mut pid: i32) -> impl Iterator<Item = Info> {
     std::iter::from_fn(move || info(pid).inspect(|process| pid = process.parent))

@@ -4,12 +4,14 @@
 //! PREFIX/holders/HASH/NAME/SLOT/TOKEN/PART   see `Part`
 //! PREFIX/queue/HASH/NAME/PLACE               a waiter's row, under its lease
 //! PREFIX/reversed/HASH/NAME/INVERTED-PLACE   the same row again
+//! PREFIX/written/SHARD                       written with each holder's row of the shard
 //! PREFIX/logs/LOG/...                        see `logs`
 //! PREFIX/SHARD/ledger                        where 0.1.0 has it, beside its rows
 //! ```
 //!
 //! etcd fetches a whole range before it sorts it, so only ascending reads are cheap. That is why
 //! each queue is kept in both directions: one for its front, and one for those just ahead of a waiter.
+//! It also walks the deleted keys of a range, until it compacts, so a grant checks `written` instead of the holders.
 
 use std::fmt::Write;
 
@@ -160,6 +162,10 @@ impl Keys {
 
     pub fn ledger(&self, shard: Shard) -> String {
         format!("{}/ledger", self.shard(shard))
+    }
+
+    pub fn holders_written(&self, shard: Shard) -> String {
+        format!("{}/written/{:03x}", self.prefix, shard.0)
     }
 
     pub fn log(&self, log: Log) -> String {

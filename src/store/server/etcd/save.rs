@@ -35,8 +35,11 @@ pub async fn save(client: &Client, keys: &Keys, caller: Token, changes: &Changes
     plan.require(changes);
     changes.writes.iter().for_each(|write| plan.write(write));
     let Plan { conditions, mut operations, .. } = plan;
+    let holders = changes.writes.iter().filter(|write| matches!(write.after, Some((Key::Holder(..), ..))));
+    let written: BTreeSet<_> =
+        holders.map(|write| (keys.holders_written(Shard::of(&write.name)), Vec::new())).collect();
     let ledgers = changes.ledgers.iter().map(|(&shard, bytes)| (keys.ledger(shard), bytes.clone()));
-    operations.extend(ledgers.map(|(key, bytes)| Operation::put(key, bytes, Under::NoLease)));
+    operations.extend(ledgers.chain(written).map(|(key, bytes)| Operation::put(key, bytes, Under::NoLease)));
 
     let mut with_appends = operations.clone();
     for (log, item) in &changes.appends {
@@ -91,7 +94,7 @@ impl Plan<'_> {
     fn require(&mut self, changes: &Changes) {
         let keys = self.keys;
         let rows = changes.conditions.iter().map(|(name, condition)| match *condition {
-            Condition::NoNewHolder => keys.holders(name),
+            Condition::NoNewHolder => Range::key(keys.holders_written(Shard::of(name))),
             Condition::NoNewHolderInSlot(slot) => keys.holders_in_slot(name, slot),
             Condition::NoNewWaiterAheadOf(place) => keys.waiters_ahead(name, place),
         });

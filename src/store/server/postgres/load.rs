@@ -63,11 +63,12 @@ impl Request {
     /// The rows of shards and of entries share its columns, and `part` tells them apart.
     fn statement(&self, schema: &str) -> Statement {
         let mut parameters = Parameters::default();
-        let (shards, is_of_this_era) =
-            (parameters.bind_each(self.shards().iter().map(|it| i64::from(it.0))), is_of_this_era());
+        let shards: Vec<_> = self.shards().iter().map(|shard| parameters.bind(i64::from(shard.0))).collect();
         let mut parts = vec![format!(
             "SELECT 'shard'::text, NULL::bytea, ledger, shard, version, settled_at, {NOW}
-             FROM {schema}.shards WHERE shard = ANY({shards}) AND {is_of_this_era}"
+             FROM {schema}.shards WHERE shard IN ({}) AND {}",
+            shards.join(", "),
+            is_of_this_era()
         )];
         let entries = |part: &str, rest: &str| {
             format!(
@@ -76,14 +77,12 @@ impl Request {
             )
         };
         for (part, ranges, order) in [("front", &self.forward, "ASC"), ("ahead", &self.backward, "DESC")] {
-            if !ranges.is_empty() {
-                let starts = parameters.bind_each(ranges.iter().map(|(range, _)| range.start.clone()));
-                let ends = parameters.bind_each(ranges.iter().map(|(range, _)| range.end.clone()));
-                let limits = parameters.bind_each(ranges.iter().map(|&(_, most)| i64::try_from(most).ok()));
-                let rows = entries(part, &format!("id >= start AND id < beyond ORDER BY id {order} LIMIT most"));
-                parts.push(format!(
-                    "SELECT found.* FROM unnest({starts}, {ends}, {limits}) AS ranges (start, beyond, most), LATERAL ({rows}) AS found"
-                ));
+            for (range, most) in ranges.iter().filter(|(_, most)| *most > 0) {
+                let mut rest = parameters.within(range.clone());
+                rest.extend(
+                    i64::try_from(*most).map(|most| format!(" ORDER BY id {order} LIMIT {}", parameters.bind(most))),
+                );
+                parts.push(entries(part, &rest));
             }
         }
         if let Some(token) = self.sample_near {

@@ -8,27 +8,28 @@ use crate::store::interface::Log;
 use crate::store::server::driver::LogItems;
 
 const FIRST_PERIOD_LOG: i64 = 1000;
-/// A log with this many positions is due for compaction.
+/// A log is compacted each time that it has gained this many positions.
 const OVERGROWN: i64 = 32;
 
-pub fn number(log: Log) -> i64 {
+fn number(log: Log) -> i64 {
     match log {
         Log::History(number) => number.into(),
         Log::Periods(number) => FIRST_PERIOD_LOG + i64::from(number),
     }
 }
 
-/// The part of a commit that appends. It returns the number of each log that is overgrown, and otherwise null.
-pub fn append(schema: &str, appends: &[(Log, Vec<u8>)], condition: &str, parameters: &mut Parameters) -> String {
-    let numbers = parameters.bind_each(appends.iter().map(|(log, _)| number(*log)));
-    let items = parameters.bind_each(appends.iter().map(|(_, item)| item.clone()));
-    let overgrown = parameters.bind(OVERGROWN);
+/// The part of a commit that appends. It returns the item's position.
+pub fn append(schema: &str, log: Log, item: &[u8], parameters: &mut Parameters) -> String {
+    let (log, item, one) = (parameters.bind(number(log)), parameters.bind(item.to_vec()), parameters.bind(1));
+    let next =
+        format!("SELECT position + {one} FROM {schema}.logs WHERE log = {log} ORDER BY position DESC LIMIT {one}");
     format!(
-        "INSERT INTO {schema}.logs AS added
-         SELECT number, coalesce((SELECT position + 1 FROM {schema}.logs WHERE log = number ORDER BY position DESC LIMIT 1), 1), item
-         FROM unnest({numbers}, {items}) AS new (number, item) WHERE {condition}
-         RETURNING (SELECT log FROM {schema}.logs WHERE log = added.log AND position <= added.position - {overgrown} LIMIT 1)"
+        "INSERT INTO {schema}.logs SELECT {log}, coalesce(({next}), {one}), {item} FROM guard WHERE passes RETURNING position"
     )
+}
+
+pub fn is_due_for_compaction(position: i64) -> bool {
+    position % OVERGROWN == 0
 }
 
 pub fn read(schema: &str, log: Log) -> Statement {

@@ -4,8 +4,8 @@
 //! client that stalls cannot leave open, and it passes through a pooler. A row carries its token's lease.
 //!
 //! A new backend's caches are cold, and most of a free lock's time goes into its planning. That is
-//! why a statement has only the parts that it needs, and why there are no stored functions, which
-//! cost nearly twice as much.
+//! why a statement has only the parts that it needs, with a plain one for each row. Arrays cost
+//! nearly half as much again, and stored functions more still.
 //!
 //! Connections are scarce here. A bounded number of callers stay connected and are woken by
 //! `NOTIFY`; the others close their connection between looks. [`watch`] has that rule.

@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 
+use super::keys::Range;
 use super::statement::{NOW, Parameters, Statement, is_of_this_era};
 use super::{Postgres, keys, logs, micros};
 use crate::model::entry::Key;
@@ -19,12 +20,6 @@ use crate::model::name::Name;
 use crate::model::token::Token;
 use crate::store::interface::Log;
 use crate::store::server::driver::{Changes, LeaseChange, RowWrite, Saved, Shard, Timer, Version};
-
-const CLOCK: &str = "(SELECT now FROM clock)";
-const PASSES: &str = "(SELECT passes FROM guard)";
-const VERSION: &str = "(SELECT version FROM next)";
-/// The end of the timer whose length is in the column `timer`.
-const TIMER_ENDS: &str = "CASE timer WHEN 0::bigint THEN timer ELSE (SELECT now FROM clock) + timer END";
 
 /// Another commit came first.
 const CONFLICTS: [SqlState; 3] =
@@ -35,9 +30,6 @@ struct Builder<'a> {
     schema: String,
     caller: Token,
     lease: Duration,
-    /// By their numbers, with the version that a shard's ledger was read at if the commit rests on that.
-    /// A removal breaks no condition, so it needs no shard.
-    shards: BTreeMap<Shard, Option<Version>>,
     parameters: Parameters,
     /// The parts of the `WITH`.
     parts: Vec<String>,
@@ -49,245 +41,193 @@ fn read_at(changes: &Changes, name: &Name) -> Version {
     versions.map_or(0, |versions| versions[0])
 }
 
-fn old_id(write: &RowWrite) -> Option<Vec<u8>> {
-    Some(keys::id(&write.name, write.before.as_ref()?.0))
+/// The shards to lock, each with the version that its ledger was read at if the commit rests on that.
+/// A removal breaks no condition, so it needs no shard.
+fn shards(changes: &Changes) -> BTreeMap<Shard, Option<Version>> {
+    let written = changes.writes.iter().filter(|write| write.after.is_some()).map(|write| Shard::of(&write.name));
+    let unread = written.chain(changes.ledgers.keys().copied()).map(|shard| (shard, None));
+    unread.chain(changes.ledgers_read.iter().map(|name| (Shard::of(name), Some(read_at(changes, name))))).collect()
 }
 
-/// Zero for no timer, and `None` to leave it as it is.
-fn timer_length(timer: Timer) -> Option<i64> {
-    match timer {
-        Timer::None => Some(0),
-        Timer::Unchanged => None,
-        Timer::For(length) => Some(micros(length)),
-        Timer::Forever => Some(micros(Duration::MAX)),
+/// The ranges that must have no row above a version. Those that touch are joined.
+fn unwritten_ranges(changes: &Changes) -> Vec<(Range, Version)> {
+    let mut ranges = Vec::<(Range, Version)>::new();
+    for (name, condition) in &changes.conditions {
+        let range = keys::covered_by(name, *condition);
+        match ranges.last_mut().filter(|(last, _)| last.end == range.start) {
+            Some((last, _)) => last.end = range.end,
+            None => ranges.push((range, read_at(changes, name))),
+        }
     }
+    ranges
+}
+
+/// The ids and bytes of the rows that the commit replaces, in order.
+fn old_rows(changes: &Changes) -> BTreeMap<Vec<u8>, (Key, &[u8])> {
+    let old = changes.writes.iter().filter_map(|write| Some((&write.name, write.before.as_ref()?)));
+    old.map(|(name, (key, bytes))| (keys::id(name, *key), (*key, bytes.as_slice()))).collect()
 }
 
 impl<'a> Builder<'a> {
     fn new(changes: &'a Changes, driver: &Postgres) -> Self {
-        let written = changes.writes.iter().filter(|write| write.after.is_some()).map(|write| Shard::of(&write.name));
-        let unread = written.chain(changes.ledgers.keys().copied()).map(|shard| (shard, None));
-        let read = changes.ledgers_read.iter().map(|name| (Shard::of(name), Some(read_at(changes, name))));
-        Self {
-            changes,
-            schema: driver.schema(),
-            caller: driver.token,
-            lease: driver.settings.lease,
-            shards: unread.chain(read).collect(),
-            parameters: Parameters::default(),
-            parts: Vec::new(),
-        }
+        let (schema, lease) = (driver.schema(), driver.settings.lease);
+        Self { changes, schema, caller: driver.token, lease, parameters: Parameters::default(), parts: Vec::new() }
     }
 
-    /// The statement returns whether the commit went through, and the logs that are overgrown.
+    /// The statement returns whether the commit went through, and then the position of each append.
     fn build(mut self, appends: &[(Log, Vec<u8>)]) -> Statement {
-        // The time limit keeps backends from piling up behind a lock, after their clients have given up.
-        self.part("clock", format!("SELECT {NOW} AS now, set_config('lock_timeout', '5s', true)"));
-        let mut passes = format!("{CLOCK} IS NOT NULL");
-        for test in [Self::lock_shards, Self::lock_old_rows, Self::find_no_new_rows] {
-            passes = test(&mut self, &passes).unwrap_or(passes);
-        }
-        self.part("guard", format!("SELECT {passes} AS passes"));
-
-        self.write_shards();
-        self.remove_rows();
-        self.rewrite_rows();
-        self.add_rows();
+        let (changes, shards) = (self.changes, shards(self.changes));
+        self.guard(&shards);
+        shards.into_keys().for_each(|shard| self.write_shard(shard));
+        changes.writes.iter().for_each(|write| self.write_row(write));
         self.change_lease_of_other_rows();
-        let mut overgrown = "'{}'::bigint[]";
-        if !appends.is_empty() {
-            let append = logs::append(&self.schema, appends, PASSES, &mut self.parameters);
-            self.part("appended", append);
-            overgrown = "ARRAY(SELECT * FROM appended)";
+        let mut columns = vec!["passes".to_owned()];
+        for (log, item) in appends {
+            let append = logs::append(&self.schema, *log, item, &mut self.parameters);
+            columns.push(format!("(SELECT position FROM {})", self.part(&append)));
         }
-        let (notify, durability) = (self.notify(), self.durability(appends));
-        let parts = self.parts.join(",\n");
-        self.parameters.of(format!(
-            "WITH {parts} SELECT passes, {overgrown}, {notify}, set_config('synchronous_commit', {durability}, true) FROM guard"
-        ))
+        columns.push(format!("set_config('synchronous_commit', {}, true)", self.durability(appends)));
+        self.parameters.of(format!("WITH {} SELECT {} FROM guard", self.parts.join(",\n"), columns.join(", ")))
     }
 
-    fn part(&mut self, name: &str, sql: String) {
+    /// Returns its name.
+    fn part(&mut self, sql: &str) -> String {
+        let name = format!("part_{}", self.parts.len());
         self.parts.push(format!("{name} AS ({sql})"));
+        name
     }
 
-    fn shard_numbers(&mut self) -> String {
-        self.parameters.bind_each(self.shards.keys().map(|shard| i64::from(shard.0)))
+    /// One row: the time as `now`, the commit's version as `next`, and whether it `passes`.
+    /// `CASE` takes the locks in order, so that commits do not deadlock.
+    fn guard(&mut self, shards: &BTreeMap<Shard, Option<Version>>) {
+        let locked: Vec<_> = shards.iter().map(|(&shard, &read_at)| self.lock_shard(shard, read_at)).collect();
+        let mut failures: Vec<_> = locked.iter().map(|shard| format!("NOT EXISTS (SELECT FROM {shard})")).collect();
+        for (id, (key, bytes)) in old_rows(self.changes) {
+            failures.push(format!("NOT EXISTS ({})", self.lock_row(id, key, bytes)));
+        }
+        for (range, read_at) in unwritten_ranges(self.changes) {
+            let (within, read_at) = (self.parameters.within(range), self.parameters.bind(read_at));
+            failures
+                .push(format!("EXISTS (SELECT FROM {}.entries WHERE {within} AND version > {read_at})", self.schema));
+        }
+        let cases: String = failures.iter().map(|failure| format!("WHEN {failure} THEN false ")).collect();
+        // Following the clock keeps versions growing even if a crash loses the last commits.
+        let versions: String = locked.iter().map(|shard| format!(", (SELECT next FROM {shard})")).collect();
+        // The time limit keeps backends from piling up behind a lock, after their clients have given up.
+        self.parts.push(format!(
+            "guard AS (SELECT CASE WHEN now IS NULL THEN false {cases}ELSE true END AS passes, now, greatest(now{versions}) AS next
+             FROM (SELECT {NOW} AS now, set_config('lock_timeout', '5s', true)) AS clock)"
+        ));
     }
 
-    /// Like the two tests below, it runs only if `earlier` holds, and returns what holds if it has passed too.
-    /// Locks are taken in order, so that commits do not deadlock.
-    fn lock_shards(&mut self, earlier: &str) -> Option<String> {
-        self.shards.first_key_value()?;
-        let (schema, numbers) = (self.schema.clone(), self.shard_numbers());
-        let mut tests = format!("{earlier} AND shard = ANY({numbers})");
-        if !self.changes.ledgers_read.is_empty() {
-            let read_at = self.parameters.bind_each(self.shards.values().map(|read| read.unwrap_or(Version::MAX)));
-            tests += &format!(
-                " AND {} AND ledger_version <= ({read_at})[array_position({numbers}, shard)]",
-                is_of_this_era()
-            );
+    /// Returns the name of a part that has a row if the shard is as it must be.
+    fn lock_shard(&mut self, shard: Shard, read_at: Option<Version>) -> String {
+        let (schema, number) = (&self.schema, self.parameters.bind(i64::from(shard.0)));
+        let mut tests = format!("shard = {number}");
+        if let Some(read_at) = read_at {
+            tests += &format!(" AND {} AND ledger_version <= {}", is_of_this_era(), self.parameters.bind(read_at));
         }
         if !self.changes.conditions.is_empty() {
-            tests += &format!(
-                " AND version = (SELECT version FROM {schema}.shards AS seen WHERE seen.shard = shards.shard)"
-            );
+            tests += &format!(" AND version = (SELECT version FROM {schema}.shards WHERE shard = {number})");
         }
-        // Following the clock keeps versions growing even if a crash loses the last commits.
-        let next = format!(
-            "SELECT greatest(max(version) + 1, {CLOCK}) AS version, count(*)
-             FROM (SELECT version FROM {schema}.shards WHERE {tests} ORDER BY shard FOR UPDATE) AS locked"
-        );
-        self.part("next", next);
-        Some(format!("(SELECT count FROM next) = {}", self.parameters.bind(self.shards.len() as i64)))
+        let one = self.parameters.bind(1);
+        self.part(&format!("SELECT version + {one} AS next FROM {schema}.shards WHERE {tests} FOR UPDATE"))
     }
 
-    fn lock_old_rows(&mut self, earlier: &str) -> Option<String> {
-        let with_bytes = |write: &'a RowWrite| Some((old_id(write)?, &write.before.as_ref()?.1));
-        let old: Vec<_> = self.changes.writes.iter().filter_map(with_bytes).collect();
-        old.first()?;
-        let ids = self.parameters.bind_each(old.iter().map(|(id, _)| id.clone()));
-        let wholes = self.parameters.bind_each(old.iter().map(|(id, bytes)| [id.as_slice(), bytes].concat()));
-        let mut tests = format!("{earlier} AND id = ANY({ids}) AND id || entry = ANY({wholes})");
-        if self.changes.lease == LeaseChange::Require {
-            tests += &format!(" AND (token <> {} OR lease_ends > {CLOCK})", self.caller());
-        }
-        let (schema, count) = (&self.schema, self.parameters.bind(old.len() as i64));
-        Some(format!(
-            "(SELECT count(*) FROM (SELECT FROM {schema}.entries WHERE {tests} ORDER BY id FOR UPDATE) AS old) = {count}"
-        ))
+    fn lock_row(&mut self, id: Vec<u8>, key: Key, bytes: &[u8]) -> String {
+        let (id, bytes) = (self.parameters.bind(id), self.parameters.bind(bytes.to_vec()));
+        let needs_lease = self.changes.lease == LeaseChange::Require && key.token() == self.caller;
+        let lease = if needs_lease { " AND lease_ends > now" } else { "" };
+        format!("SELECT FROM {}.entries WHERE id = {id} AND entry = {bytes}{lease} FOR UPDATE", self.schema)
     }
 
-    fn find_no_new_rows(&mut self, earlier: &str) -> Option<String> {
-        let (changes, schema) = (self.changes, &self.schema);
-        changes.conditions.first()?;
-        let ranges = || changes.conditions.iter().map(|(name, condition)| keys::covered_by(name, *condition));
-        let starts = self.parameters.bind_each(ranges().map(|range| range.start));
-        let ends = self.parameters.bind_each(ranges().map(|range| range.end));
-        let versions = self.parameters.bind_each(changes.conditions.iter().map(|(name, _)| read_at(changes, name)));
-        Some(format!(
-            "{earlier} AND NOT EXISTS (
-                 SELECT FROM unnest({starts}, {ends}, {versions}) AS ranges (start, beyond, read_at)
-                 WHERE (SELECT true FROM {schema}.entries WHERE id >= start AND id < beyond AND version > read_at LIMIT 1))"
-        ))
+    fn write_shard(&mut self, shard: Shard) {
+        let ledger = self.changes.ledgers.get(&shard).map(|ledger| self.parameters.bind(ledger.clone()));
+        let ledger = ledger.map(|ledger| format!(", ledger = {ledger}, ledger_version = next")).unwrap_or_default();
+        let (schema, number) = (&self.schema, self.parameters.bind(i64::from(shard.0)));
+        self.part(&format!(
+            "UPDATE {schema}.shards SET version = next{ledger} FROM guard WHERE passes AND shard = {number}"
+        ));
     }
 
-    fn write_shards(&mut self) {
-        if self.shards.is_empty() {
-            return;
-        }
-        let numbers = self.shard_numbers();
-        let ledgers =
-            self.parameters.bind_each(self.shards.keys().map(|shard| self.changes.ledgers.get(shard).cloned()));
-        let (schema, ledger) = (&self.schema, format!("({ledgers})[array_position({numbers}, shard)]"));
-        let update = format!(
-            "UPDATE {schema}.shards SET version = {VERSION}, ledger = coalesce({ledger}, ledger),
-                 ledger_version = CASE WHEN {ledger} IS NULL THEN ledger_version ELSE {VERSION} END
-             WHERE {PASSES} AND shard = ANY({numbers})"
-        );
-        self.part("versioned", update);
-    }
-
-    fn remove_rows(&mut self) {
-        let ids: Vec<_> = self.changes.writes.iter().filter(|write| write.after.is_none()).filter_map(old_id).collect();
-        if !ids.is_empty() {
-            let ids = self.parameters.bind(ids);
-            self.part("removed", format!("DELETE FROM {}.entries WHERE {PASSES} AND id = ANY({ids})", self.schema));
-        }
-    }
-
-    /// The new ids, entries and timers of these writes, as arguments for `unnest`.
-    fn new_rows(&mut self, writes: &[&RowWrite]) -> String {
-        let new = || writes.iter().filter_map(|write| Some((&write.name, write.after.as_ref()?)));
-        let ids = self.parameters.bind_each(new().map(|(name, (key, ..))| keys::id(name, *key)));
-        let entries = self.parameters.bind_each(new().map(|(_, (_, bytes, _))| bytes.clone()));
-        let timers = self.parameters.bind_each(new().map(|(_, (.., timer))| timer_length(*timer)));
-        format!("{ids}, {entries}, {timers}")
-    }
-
-    fn rewrite_rows(&mut self) {
-        let writes: Vec<_> =
-            self.changes.writes.iter().filter(|it| it.before.is_some() && it.after.is_some()).collect();
-        if writes.is_empty() {
-            return;
-        }
-        let (ids, new_rows) =
-            (self.parameters.bind_each(writes.iter().copied().filter_map(old_id)), self.new_rows(&writes));
-        let lease = self.new_lease().map_or(String::new(), |(follows, ends)| {
-            format!(", lease_ends = CASE WHEN {follows} THEN {ends} ELSE lease_ends END")
-        });
-        let update = format!(
-            "UPDATE {}.entries SET version = {VERSION}{lease}, (id, entry, retained_until) = (
-                 SELECT new_id, new_entry, coalesce({TIMER_ENDS}, retained_until)
-                 FROM unnest({ids}, {new_rows}) AS writes (old_id, new_id, new_entry, timer) WHERE old_id = id)
-             WHERE {PASSES} AND id = ANY({ids})",
-            self.schema
-        );
-        self.part("rewritten", update);
-    }
-
-    fn add_rows(&mut self) {
-        let writes: Vec<_> =
-            self.changes.writes.iter().filter(|it| it.before.is_none() && it.after.is_some()).collect();
-        if writes.is_empty() {
-            return;
-        }
-        let tokens = || writes.iter().filter_map(|write| Some(write.after.as_ref()?.0.token()));
-        let has_lease = |token| token == self.caller && self.changes.lease == LeaseChange::Begin;
-        let leases: Vec<_> = tokens().map(|token| has_lease(token).then_some(micros(self.lease))).collect();
-        let leases = self.parameters.bind(leases);
-        let (tokens, new_rows) =
-            (self.parameters.bind_each(tokens().map(|token| token.0.to_vec())), self.new_rows(&writes));
-        let insert = format!(
-            "INSERT INTO {}.entries
-             SELECT id, token, {VERSION}, coalesce({CLOCK} + lease, 0), 0, coalesce({TIMER_ENDS}, 0), entry
-             FROM unnest({tokens}, {leases}, {new_rows}) AS writes (token, lease, id, entry, timer) WHERE {PASSES}",
-            self.schema
-        );
-        self.part("added", insert);
-    }
-
-    fn caller(&mut self) -> String {
-        self.parameters.bind(self.caller.0.to_vec())
-    }
-
-    /// If the commit changes the caller's lease: the test for a row that follows it, and when it ends.
-    fn new_lease(&mut self) -> Option<(String, String)> {
-        let ends = match self.changes.lease {
-            LeaseChange::None | LeaseChange::Require => return None,
-            LeaseChange::Begin => format!("{CLOCK} + {}", self.parameters.bind(micros(self.lease))),
-            LeaseChange::End => "0".into(),
+    fn write_row(&mut self, RowWrite { name, before, after }: &RowWrite) {
+        let sql = match (before, after) {
+            (Some((old, _)), None) => self.remove(name, *old),
+            (Some((old, _)), Some(after)) => self.rewrite(name, *old, after),
+            (None, Some(after)) => self.add(name, after),
+            (None, None) => return,
         };
-        Some((format!("token = {} AND lease_ends > {CLOCK}", self.caller()), ends))
+        self.part(&sql);
+    }
+
+    fn remove(&mut self, name: &Name, old: Key) -> String {
+        let payload = if let Key::Holder(..) = old { keys::removal_payload(name) } else { String::new() };
+        let rest = self.pick_and_announce(name, old, payload);
+        format!("DELETE FROM {}.entries USING guard {rest}", self.schema)
+    }
+
+    fn rewrite(&mut self, name: &Name, old: Key, (key, bytes, timer): &(Key, Vec<u8>, Timer)) -> String {
+        let (id, bytes) = (self.parameters.bind(keys::id(name, *key)), self.parameters.bind(bytes.clone()));
+        let mut columns = format!("id = {id}, entry = {bytes}, version = next");
+        columns.extend(self.timer_end(*timer).map(|end| format!(", retained_until = {end}")));
+        if let Some(end) = (old.token() == self.caller).then(|| self.new_lease_end()).flatten() {
+            columns += &format!(", lease_ends = CASE WHEN lease_ends > now THEN {end} ELSE lease_ends END");
+        }
+        let rest = self.pick_and_announce(name, old, String::new());
+        format!("UPDATE {}.entries SET {columns} FROM guard {rest}", self.schema)
+    }
+
+    /// Nobody watches a row that is new, so it needs no notice.
+    fn add(&mut self, name: &Name, (key, bytes, timer): &(Key, Vec<u8>, Timer)) -> String {
+        let [id, token, bytes] =
+            [keys::id(name, *key), key.token().0.to_vec(), bytes.clone()].map(|value| self.parameters.bind(value));
+        let zero = self.parameters.bind(0);
+        let lease_end = (key.token() == self.caller).then(|| self.new_lease_end()).flatten().unwrap_or(zero.clone());
+        let timer_end = self.timer_end(*timer).unwrap_or(zero.clone());
+        format!(
+            "INSERT INTO {}.entries SELECT {id}, {token}, next, {lease_end}, {zero}, {timer_end}, {bytes} FROM guard WHERE passes",
+            self.schema
+        )
+    }
+
+    /// The end of a statement that changes this row.
+    fn pick_and_announce(&mut self, name: &Name, old: Key, payload: String) -> String {
+        let (id, channel) =
+            (self.parameters.bind(keys::id(name, old)), self.parameters.bind(keys::channel(old.token())));
+        format!("WHERE passes AND id = {id} RETURNING pg_notify({channel}, {})", self.parameters.bind(payload))
+    }
+
+    fn in_future(&mut self, time: Duration) -> String {
+        format!("now + {}", self.parameters.bind(micros(time)))
+    }
+
+    /// `None` to leave it as it is.
+    fn timer_end(&mut self, timer: Timer) -> Option<String> {
+        match timer {
+            Timer::Unchanged => None,
+            Timer::None | Timer::For(Duration::ZERO) => Some(self.parameters.bind(0)),
+            Timer::For(length) => Some(self.in_future(length)),
+            Timer::Forever => Some(self.in_future(Duration::MAX)),
+        }
+    }
+
+    /// `None` if the commit leaves the caller's lease as it is.
+    fn new_lease_end(&mut self) -> Option<String> {
+        match self.changes.lease {
+            LeaseChange::None | LeaseChange::Require => None,
+            LeaseChange::Begin => Some(self.in_future(self.lease)),
+            LeaseChange::End => Some(self.parameters.bind(0)),
+        }
     }
 
     fn change_lease_of_other_rows(&mut self) {
-        let Some((follows, ends)) = self.new_lease() else { return };
-        let (schema, ids) = (&self.schema, self.parameters.bind_each(self.changes.writes.iter().filter_map(old_id)));
-        let update = format!(
-            "UPDATE {schema}.entries SET lease_ends = {ends} WHERE {PASSES} AND {follows} AND id <> ALL({ids})"
-        );
-        self.part("leased", update);
-    }
-
-    /// Nobody watches a row that is new.
-    fn notify(&mut self) -> String {
-        let notice = |write: &RowWrite| {
-            let (key, _) = write.before.as_ref()?;
-            let removes_holder = matches!(key, Key::Holder(..)) && write.after.is_none();
-            Some((
-                keys::channel(key.token()),
-                if removes_holder { keys::removal_payload(&write.name) } else { String::new() },
-            ))
-        };
-        let (channels, payloads): (Vec<_>, Vec<_>) = self.changes.writes.iter().filter_map(notice).unzip();
-        if channels.is_empty() {
-            return "NULL".into();
-        }
-        let (channels, payloads) = (self.parameters.bind(channels), self.parameters.bind(payloads));
-        format!(
-            "(SELECT count(pg_notify(channel, payload)) FROM unnest({channels}, {payloads}) AS notices (channel, payload) WHERE passes)"
-        )
+        let Some(end) = self.changes.may_have_other_rows.then(|| self.new_lease_end()).flatten() else { return };
+        let (schema, caller) = (&self.schema, self.parameters.bind(self.caller.0.to_vec()));
+        let written = self.parameters.bind(old_rows(self.changes).into_keys().collect::<Vec<_>>());
+        self.part(&format!(
+            "UPDATE {schema}.entries SET lease_ends = {end} FROM guard
+             WHERE passes AND token = {caller} AND lease_ends > now AND id <> ALL({written})"
+        ));
     }
 
     /// The commit waits for the disk, whatever the database's setting, unless a crash may lose it.
@@ -312,9 +252,9 @@ fn outcome(changes: &Changes, rows: &[Row]) -> Result<Saved> {
     if !row.try_get(0)? {
         return Ok(Saved::Conflict);
     }
-    let overgrown: Vec<Option<i64>> = row.try_get(1)?;
-    let logs = changes.appends.iter().map(|(log, _)| *log);
-    Ok(Saved::Yes { overgrown: logs.filter(|log| overgrown.contains(&Some(logs::number(*log)))).collect() })
+    let appends = changes.appends.iter().zip(1_usize..);
+    let overgrown = appends.filter(|&(_, column)| row.try_get(column).is_ok_and(logs::is_due_for_compaction));
+    Ok(Saved::Yes { overgrown: overgrown.map(|((log, _), _)| *log).collect() })
 }
 
 impl Postgres {

@@ -69,5 +69,5 @@ fn variable(name: &str) -> Option<String> {
 
 fn passfile_path(url: &Url) -> Option<PathBuf> {
     let given = url.parameter("passfile").map(String::from).or_else(|| variable("PGPASSFILE"));
-    given.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".pgpass")))
+    given.map(PathBuf::from).or_else(|| Some(user::home()?.join(".pgpass")))
 }

@@ -2,6 +2,8 @@
 
 use tokio_postgres::types::{ToSql, Type};
 
+use super::keys::Range;
+
 /// The server's time, in microseconds.
 pub const NOW: &str = "(date_part('epoch', clock_timestamp()) * 1e6::float8)::bigint";
 /// On a standby this fails.
@@ -27,13 +29,9 @@ macro_rules! parameters {
 
 parameters! {
     i64 => INT8,
-    Vec<i64> => INT8_ARRAY,
-    Vec<Option<i64>> => INT8_ARRAY,
     String => TEXT,
-    Vec<String> => TEXT_ARRAY,
     Vec<u8> => BYTEA,
     Vec<Vec<u8>> => BYTEA_ARRAY,
-    Vec<Option<Vec<u8>>> => BYTEA_ARRAY,
 }
 
 #[derive(Default)]
@@ -46,12 +44,9 @@ impl Parameters {
         format!("${}", self.0.len())
     }
 
-    /// As an array.
-    pub fn bind_each<T: 'static>(&mut self, values: impl IntoIterator<Item = T>) -> String
-    where
-        Vec<T>: Parameter,
-    {
-        self.bind(values.into_iter().collect::<Vec<_>>())
+    /// The test for an `id` in this range.
+    pub fn within(&mut self, range: Range) -> String {
+        format!("id >= {} AND id < {}", self.bind(range.start), self.bind(range.end))
     }
 
     pub fn of(self, sql: String) -> Statement {

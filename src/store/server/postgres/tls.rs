@@ -16,6 +16,7 @@ use x509_cert::der::{Decode, Encode};
 use super::target::Host;
 use crate::store::server::tls;
 use crate::store::url::{Secrets, Url, read_pem};
+use crate::sys::user;
 
 /// The value of `sslrootcert` that stands for the system's roots.
 const SYSTEM: &str = "system";
@@ -75,7 +76,7 @@ fn setting(url: &Url, name: &str) -> Option<String> {
 
 /// The file that a setting names, or else the one in `~/.postgresql` if it exists.
 fn pem(url: &Url, name: &str, default: &str) -> Result<Option<Vec<u8>>> {
-    let default = || Some(env::home_dir()?.join(".postgresql").join(default)).filter(|path| path.exists());
+    let default = || Some(user::home()?.join(".postgresql").join(default)).filter(|path| path.exists());
     let path = setting(url, name).or_else(|| Some(default()?.to_str()?.to_owned()));
     path.map(|path| read_pem(&path)).transpose()
 }

@@ -18,7 +18,7 @@ use crate::model::entry::Key;
 use crate::model::name::Name;
 use crate::model::queue::Place;
 use crate::store::interface::Log;
-use crate::store::server::driver::{Changes, LeaseChange, RowId, RowWrite, Timer, Watching};
+use crate::store::server::driver::{Changes, LeaseChange, RowId, RowWrite, Shard, Timer, Watching};
 use crate::sys::clock::Instant;
 
 /// Each notification wakes every backend that listens, so only this many of a queue do.
@@ -97,11 +97,14 @@ impl Postgres {
             ledgers: BTreeMap::new(),
             appends: vec![(Log::History(0), Vec::new())],
             lease: LeaseChange::End,
+            may_have_other_rows: false,
         };
-        if self.own_place(rows).is_some() {
+        if let Some((_, place)) = self.own_place(rows) {
+            let conditions = [Condition::NoNewHolder, Condition::NoNewWaiterAheadOf(place)];
             let grant = Changes {
                 writes: write(Some((holder, Vec::new(), Timer::None))),
-                conditions: vec![(name.clone(), Condition::NoNewHolder)],
+                conditions: conditions.map(|condition| (name.clone(), condition)).into(),
+                ledgers: [(Shard::of(&name), Vec::new())].into(),
                 ledgers_read: vec![name.clone()],
                 appends: Vec::new(),
                 lease: LeaseChange::Require,
@@ -124,14 +127,13 @@ impl Postgres {
     async fn apply_to_listen(&mut self, rows: &[RowId]) -> Result<Option<Duration>> {
         let waiting = self.own_place(rows).map(|(name, place)| keys::waiters_before(name, place));
         let (schema, mut parameters) = (self.schema(), Parameters::default());
-        let ahead = waiting.clone().unwrap_or_default();
-        let (start, end) = (parameters.bind(ahead.start), parameters.bind(ahead.end));
+        let is_ahead = parameters.within(waiting.clone().unwrap_or_default());
         let application = parameters.bind(self.settings.application_name(self.token));
         // Setting null gives the value that the session began with. A pooler's was not begun for this caller.
         let sql = format!(
             "WITH standing AS (
                  SELECT count(*) AS ahead, set_config('application_name', NULL, true) <> {application} AS is_pooled
-                 FROM (SELECT FROM {schema}.entries WHERE id >= {start} AND id < {end} LIMIT {MOST_COUNTED}) AS waiters)
+                 FROM (SELECT FROM {schema}.entries WHERE {is_ahead} LIMIT {MOST_COUNTED}) AS waiters)
              SELECT ahead, is_pooled, (
                  SELECT pg_backend_pid()
                  FROM generate_series(current_setting('max_connections')::int * CASE
