@@ -6,11 +6,14 @@ musl_target=$(uname -m)-unknown-linux-musl
 # shellcheck disable=SC2034 # Read by the scripts that include this one.
 musl_binary=target/$musl_target/release/mutex
 
+# Any arguments go to the compiler.
+# shellcheck disable=SC2120
 build_musl_binary() {
   command -v cargo >/dev/null || fail "cargo is not on PATH; install Rust first"
   install_packages binutils gcc libc6-dev musl-tools
 
-  local flags=(-Ctarget-feature=+crt-static -Crelocation-model=static)
+  # With these last two, functions are named by their types and constants by their contents, so the link order outlasts changes.
+  local flags=(-Ctarget-feature=+crt-static -Crelocation-model=static -Csymbol-mangling-version=v0 --emit=llvm-bc)
   local variables=(TARGET_CC=musl-gcc) options=() cache source
   cache=$PWD/target/packaging/rust-$(rust_release)
 
@@ -34,7 +37,16 @@ build_musl_binary() {
 
   env "${variables[@]}" CARGO_ENCODED_RUSTFLAGS="$(IFS=$'\x1f' && echo "${flags[*]}")" \
     cargo rustc --locked --release --bin mutex --target "$musl_target" --target-dir target "${options[@]}" \
-    -- -Cstrip=none -Clink-arg=-T"$PWD/packaging/link/musl.ld"
+    -- -Cstrip=none -Clink-arg=-T"$PWD/packaging/link/musl.ld" "$@"
+}
+
+# The archive of the C library that the binary is linked with.
+musl_library() {
+  if has_musl_target; then
+    echo "$(rustc --print target-libdir --target "$musl_target")/self-contained/libc.a"
+  else
+    echo "/usr/lib/$(uname -m)-linux-musl/libc.a"
+  fi
 }
 
 rust_release() {

@@ -30,8 +30,8 @@ section_patterns() {
       for (i = 1; i <= count; i++) if (!seen[sections[i]]++) { print "*(" sections[i] ")"; print_constants(sections[i]) }
     }
     FILENAME == ARGV[1] { constants[$1] = constants[$1] " " $2; next }
-    FILENAME == ARGV[2] { member[$1] = $2; next }
-    $1 in member { print "*libc.a:" member[$1] "(.text .text.* .rodata .rodata.*)"; next }
+    FILENAME == ARGV[2] { members[$1] = members[$1] "*libc.a:" $2 "(.text .text.* .rodata .rodata.*)\n"; next }
+    $1 in members { printf "%s", members[$1]; next }
     { print "*(.text*." $1 ")"; print_constants($1) }' "$@"
 }
 

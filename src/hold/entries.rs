@@ -116,7 +116,8 @@ impl Entries {
                 emit(Event::Released(&self.names));
                 run_upkeep(&mut *self.store);
             }
-            Err(_) if is_lost => {}
+            // The store has gone, with the entries, so there is nothing left to release.
+            Err(error) if is_lost || error.is::<Restart>() => {}
             Err(error) => emit(Event::NotReleased(&self.names, &error)),
         }
     }

@@ -1,7 +1,5 @@
 //! The holds that a call runs inside of: those of enclosing runs, and of scripts above it.
 
-use std::collections::BTreeSet;
-
 use super::outcome::Refusal;
 use crate::model::acquire::Claim;
 use crate::model::deadlock;
@@ -82,17 +80,10 @@ impl Nesting {
 
     /// Why waiting would never end, if it would not.
     pub fn deadlock(&self, claim: &Claim, names: &[Name], all: &Snapshot) -> Option<Refusal> {
-        let runs = |lock: &Lock| -> Vec<Token> {
-            let enclosing = lock.holders(all.now).filter(|holder| self.enclosing_run(holder).is_some());
-            enclosing.map(|run| if let Kind::Step { under, .. } = run.kind { under } else { run.token }).collect()
-        };
-        let own: Vec<_> = all.locks.iter().filter(|lock| names.contains(&lock.name)).collect();
-        if let Some(held) = own.iter().find(|lock| !runs(lock).is_empty()) {
-            let stuck = deadlock::stuck_behind(all.locks.iter().flat_map(runs).collect::<BTreeSet<_>>(), all);
-            let is_shut = |lock: &Lock| claim.is_blocked_by(lock, all.now, |record| stuck.contains(&record.token));
-            if own.iter().filter(|lock| is_shut(lock)).count() > names.len() - claim.needed(names.len()) {
-                return Some(Refusal::Nested(held.name.clone()));
-            }
+        let enclosing = all.locks.iter().flat_map(|lock| lock.holders(all.now));
+        let runs: Vec<_> = enclosing.filter(|holder| self.enclosing_run(holder).is_some()).collect();
+        if let Some(held) = deadlock::behind_own_run(claim, names, &runs, all) {
+            return Some(Refusal::Nested(held.clone()));
         }
         let links = deadlock::cycle(claim.token(), all)?;
         Some(Refusal::Cycle(links, Box::new(all.clone())))

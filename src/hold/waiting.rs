@@ -14,7 +14,7 @@ use crate::model::acquire::{Claim, Obstacle};
 use crate::model::lease::Milestone;
 use crate::model::name::Name;
 use crate::model::queue::Mode;
-use crate::model::sleepers::{self, ANSWER_LIMIT, CALLED_AT_ONCE, ExtraWatch, IDLE_LIMIT};
+use crate::model::sleepers::{self, ANSWER_LIMIT, CALLED_AT_ONCE, ExtraWatch, IDLE_LIMIT, Idle, SLOW_HAND_OFF};
 use crate::model::snapshot::{Coverage, Record, Scope, Snapshot};
 use crate::model::token::Token;
 use crate::store::{Outage, Renewal, Wakeup, logs};
@@ -27,8 +27,6 @@ use crate::sys::process_id::ProcessId;
 const BACKSTOP: Duration = Duration::from_secs(30);
 /// For waits that nothing would end in time: those of nested calls, and for one of several flocks.
 const RECHECK: Duration = Duration::from_secs(1);
-/// A hand-off that takes longer than this is worth a look at how long ago it began.
-const SLOW_HAND_OFF: Duration = Duration::from_millis(250);
 /// A waiter near the front prepares its job this long after a hand-off, so as not to compete with it.
 const PREPARATION_DELAY: Duration = Duration::from_millis(2);
 
@@ -69,23 +67,6 @@ pub struct Waiting<'a> {
     last_holders: Option<Vec<Token>>,
     idle: Option<Idle>,
     is_prepared: bool,
-}
-
-/// A waiter ahead that has room, and has not gone.
-struct Idle {
-    token: Token,
-    /// Since when, as far as is known.
-    since: Instant,
-    knowledge: Knowledge,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Knowledge {
-    /// It was idle when this caller first looked, and may have been for long.
-    FirstSight,
-    Dated,
-    /// It has answered a call, so something else keeps it, such as another lock.
-    Awake,
 }
 
 impl<'a> Waiting<'a> {
@@ -187,13 +168,7 @@ impl<'a> Waiting<'a> {
             }
             ExtraWatch::Idle => {
                 let is_near = lock.coverage == Coverage::Complete;
-                let patience = |idle: &Idle| match idle.knowledge {
-                    Knowledge::FirstSight => SLOW_HAND_OFF,
-                    // Those near the front keep asking, and the whole of a long queue need not.
-                    Knowledge::Awake if !is_near => BACKSTOP,
-                    Knowledge::Dated | Knowledge::Awake => IDLE_LIMIT,
-                };
-                (self.idle.as_ref().map(|idle| idle.since + patience(idle)), is_near)
+                (self.idle.and_then(|idle| idle.next_look(is_near)).map(Instant::from_boot), is_near)
             }
         }
     }
@@ -206,16 +181,14 @@ impl<'a> Waiting<'a> {
             self.idle = None;
             return Ok(false);
         };
-        let first_sight = Idle { token: waiter.token, since: Instant::now(), knowledge: Knowledge::FirstSight };
-        let mut idle = self.idle.take().filter(|idle| idle.token == waiter.token).unwrap_or(first_sight);
-        if idle.knowledge == Knowledge::FirstSight && (!may_wait || idle.since.elapsed() >= SLOW_HAND_OFF) {
-            let began =
-                Instant::now().since_boot().saturating_sub(self.time_since_turn(&obstacle.name, &waiter, snapshot));
-            idle = Idle { since: idle.since.min(Instant::from_boot(began)), knowledge: Knowledge::Dated, ..idle };
+        let now = || Instant::now().since_boot();
+        let mut idle = Idle::seen(waiter.token, self.idle, now());
+        if idle.needs_date(*may_wait, now()) {
+            idle.date(now().saturating_sub(self.time_since_turn(&obstacle.name, &waiter, snapshot)));
         }
-        let is_overdue = idle.since.elapsed() >= IDLE_LIMIT && (*may_wait || idle.knowledge != Knowledge::Awake);
+        let is_overdue = idle.is_overdue(*may_wait, now());
         if is_overdue {
-            idle = Idle { since: Instant::now(), knowledge: Knowledge::Awake, ..idle };
+            idle.note_call(now());
             match self.call_and_pass(&obstacle.name) {
                 Err(error) if !error.is::<Outage>() => return Err(error),
                 _ => {}

@@ -1,14 +1,25 @@
 //! Waits by callers that already hold a lock: whom they may pass, and which can never end.
 //!
-//! Both take every lock in use, with all its waiters.
+//! Each takes every lock in use, with all its waiters.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::entry::{Enclosing, Position};
+use super::acquire::Claim;
+use super::entry::{Enclosing, Kind, Position};
 use super::name::Name;
 use super::queue::Ahead;
 use super::snapshot::{Lock, Record, Snapshot};
 use super::token::Token;
+
+/// If a nested call could go only after the `runs` that enclose it have ended: one of its names that they hold.
+pub fn behind_own_run<'a>(claim: &Claim, names: &[Name], runs: &[&Record], all: &'a Snapshot) -> Option<&'a Name> {
+    let own: Vec<_> = all.locks.iter().filter(|lock| names.contains(&lock.name)).collect();
+    let held = own.iter().find(|lock| lock.holders(all.now).any(|it| runs.iter().any(|run| run.token == it.token)))?;
+    let holds = runs.iter().map(|run| if let Kind::Step { under, .. } = run.kind { under } else { run.token });
+    let stuck = stuck_behind(holds.collect(), all);
+    let shut = own.iter().filter(|lock| claim.is_blocked_by(lock, all.now, |record| stuck.contains(&record.token)));
+    (shut.count() > names.len() - claim.needed(names.len())).then_some(&held.name)
+}
 
 /// The calls that cannot end before the holds in `lasting` do: those, and whoever waits for
 /// them, directly or behind another waiter.

@@ -22,6 +22,65 @@ pub const ANSWER_LIMIT: Duration = Duration::from_secs(1);
 /// The waiters that one commit calls.
 pub const CALLED_AT_ONCE: Scope = Scope::Front(32);
 
+/// A hand-off that takes longer than this is worth a look at how long ago it began.
+pub const SLOW_HAND_OFF: Duration = Duration::from_millis(250);
+
+/// A waiter ahead that has room, and has not gone. Times are on any one clock.
+#[derive(Clone, Copy)]
+pub struct Idle {
+    token: Token,
+    /// Since when, as far as is known.
+    since: Duration,
+    knowledge: Knowledge,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Knowledge {
+    /// It was idle when this caller first looked, and may have been for long.
+    FirstSight,
+    Dated,
+    /// It has been called. If it is still there it has answered, so something else keeps it, such as another lock.
+    Called,
+}
+
+impl Idle {
+    /// `before` is the one that the caller saw at its last look.
+    pub fn seen(token: Token, before: Option<Self>, now: Duration) -> Self {
+        before.filter(|idle| idle.token == token).unwrap_or(Self {
+            token,
+            since: now,
+            knowledge: Knowledge::FirstSight,
+        })
+    }
+
+    /// Whether to find out when its turn began, which costs a read of history.
+    pub fn needs_date(self, may_wait: bool, now: Duration) -> bool {
+        self.knowledge == Knowledge::FirstSight && (!may_wait || now >= self.since + SLOW_HAND_OFF)
+    }
+
+    pub fn date(&mut self, turn_began: Duration) {
+        (self.since, self.knowledge) = (self.since.min(turn_began), Knowledge::Dated);
+    }
+
+    /// Whether to call it. A caller that cannot wait does so only once.
+    pub fn is_overdue(self, may_wait: bool, now: Duration) -> bool {
+        now >= self.since + IDLE_LIMIT && (may_wait || self.knowledge != Knowledge::Called)
+    }
+
+    pub fn note_call(&mut self, now: Duration) {
+        (self.since, self.knowledge) = (now, Knowledge::Called);
+    }
+
+    /// Those near the front keep asking, and the whole of a long queue need not.
+    pub fn next_look(self, is_near: bool) -> Option<Duration> {
+        match self.knowledge {
+            Knowledge::FirstSight => Some(self.since + SLOW_HAND_OFF),
+            Knowledge::Called if !is_near => None,
+            Knowledge::Dated | Knowledge::Called => Some(self.since + IDLE_LIMIT),
+        }
+    }
+}
+
 /// The first waiter ahead of the caller, if it has room to go and has not gone.
 ///
 /// A caller that is far back does not see the front. If nobody holds the lock, it suspects the first waiter that it does see.

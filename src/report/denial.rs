@@ -7,6 +7,7 @@ use crate::hold::outcome::{Denial, FoundEntry, NotHeld};
 use crate::model::duration;
 use crate::model::entry::Ending;
 use crate::model::history::{Outcome, PastHold};
+use crate::model::token::TokenPrefix;
 
 const NO_OWNER_HINT: &str = "a lock ends with the script that took it, so one that must outlive a CI step or a \
                              subshell needs --detach --ttl D, and then unlock --token";
@@ -66,6 +67,9 @@ fn not_held(NotHeld { store, name, token, past, holder, has_foreign_flock }: &No
         ),
         (Some(name), None, Some(_)) => {
             format!("{name} is not held, and its history in {store} has no hold with that token")
+        }
+        (Some(name), None, None) if TokenPrefix::parse(name.as_str()).is_ok() => {
+            format!("no lock called {name} is held; if that is a token, write --token {}", name.as_str())
         }
         (Some(name), None, None) => format!("{name} is not held; {NO_OWNER_HINT}"),
         (None, None, Some(token)) => {

@@ -7,6 +7,7 @@ use anyhow::Result;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
+use super::holder::QueueOptions;
 use super::status::{Source, store_line};
 use super::table::{BLANK, Table};
 use super::{holder, printable, time};
@@ -66,12 +67,8 @@ struct Hold<'a> {
     skipped: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     kind: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    priority: Option<i32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    any: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    replace: Option<&'static str>,
+    #[serde(flatten)]
+    options: QueueOptions,
 }
 
 impl<'a> From<&'a PastHold> for Hold<'a> {
@@ -92,11 +89,13 @@ impl<'a> From<&'a PastHold> for Hold<'a> {
             locked_out: hold.counts.locked_out,
             skipped: hold.counts.skipped,
             kind: kind(hold),
-            priority: hold.priority,
-            any: hold.any,
-            replace: hold.replace.map(holder::replace_value),
+            options: queue_options(hold),
         }
     }
+}
+
+fn queue_options(hold: &PastHold) -> QueueOptions {
+    QueueOptions::new(hold.priority.unwrap_or(0), hold.any, hold.replace)
 }
 
 pub fn outcome_word(outcome: &Outcome) -> &'static str {
@@ -209,7 +208,7 @@ impl Listing<'_> {
 fn details(hold: &PastHold) -> Vec<String> {
     let mut details = Vec::from_iter(kind(hold).map(|kind| format!("a {kind}")));
     details.extend(outcome_detail(&hold.outcome));
-    details.extend(holder::queue_options(hold.priority.unwrap_or(0), hold.any, hold.replace));
+    details.extend(queue_options(hold).words());
     details.extend(hold.who.note.iter().map(|note| format!("\"{note}\"")));
     details.extend(counted(hold.counts).map(|counted| format!("{counted} since the hold before")));
     details

@@ -5,6 +5,8 @@ use std::fmt;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use serde::Serialize;
+
 use super::time;
 use crate::model::duration;
 use crate::model::entry::{Ending, Kind, Replace, State, User};
@@ -28,21 +30,35 @@ pub fn user(user: &User) -> String {
     format!("{}@{}", user_name(user), user.host)
 }
 
-pub fn replace_value(replace: Replace) -> &'static str {
-    match replace {
-        Replace::Waiters => "waiters",
-        Replace::All => "all",
-    }
+/// The options of a call that changed its place in the queue.
+#[derive(Default, Serialize)]
+pub struct QueueOptions {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    any: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replace: Option<&'static str>,
 }
 
-/// The options of a call that changed its place in the queue.
-pub fn queue_options(priority: i32, any: Option<u16>, replace: Option<Replace>) -> Vec<String> {
-    let options = [
-        (priority != 0).then(|| format!("--priority {priority}")),
-        any.map(|any| format!("--any {any}")),
-        replace.map(|replace| format!("--replace {}", replace_value(replace))),
-    ];
-    options.into_iter().flatten().collect()
+impl QueueOptions {
+    pub fn new(priority: i32, any: Option<u16>, replace: Option<Replace>) -> Self {
+        let replace = replace.map(|replace| match replace {
+            Replace::Waiters => "waiters",
+            Replace::All => "all",
+        });
+        Self { priority: (priority != 0).then_some(priority), any, replace }
+    }
+
+    /// As they were typed.
+    pub fn words(&self) -> Vec<String> {
+        let options = [
+            self.priority.map(|priority| format!("--priority {priority}")),
+            self.any.map(|any| format!("--any {any}")),
+            self.replace.map(|replace| format!("--replace {replace}")),
+        ];
+        options.into_iter().flatten().collect()
+    }
 }
 
 /// An entry's state as users see it.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::command;
-use super::holder::{self, FOREIGN, Holder, Phase};
+use super::holder::{self, FOREIGN, Holder, Phase, QueueOptions};
 use super::table::{BLANK, Table};
 use super::{printable, time};
 use crate::model::duration;
@@ -76,12 +76,8 @@ struct Entry<'a> {
     expires: Option<String>,
     revision: Option<u64>,
     slot: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    priority: Option<i32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    any: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    replace: Option<&'static str>,
+    #[serde(flatten)]
+    options: QueueOptions,
     /// For a step, the token of the hold that it runs under.
     #[serde(skip_serializing_if = "Option::is_none")]
     under: Option<String>,
@@ -123,9 +119,7 @@ impl Status<'_> {
             expires: holder.expires().map(time),
             revision: record.grant().map(|grant| grant.revision),
             slot: record.grant().map(|grant| grant.slot),
-            priority: Some(record.priority).filter(|&priority| priority != 0),
-            any: record.any,
-            replace: record.replace.map(holder::replace_value),
+            options: queue_options(record),
             under: match record.kind {
                 Kind::Step { under, .. } => Some(under.to_string()),
                 _ => None,
@@ -166,6 +160,10 @@ impl Status<'_> {
     }
 }
 
+fn queue_options(record: &Record) -> QueueOptions {
+    QueueOptions::new(record.priority, record.any, record.replace)
+}
+
 fn add_row(name: &Name, state: String, holder: &Holder, table: &mut Table) {
     let (record, who) = (holder.record, &holder.record.who);
     let mode = match (record.mode, record.grant()) {
@@ -186,7 +184,7 @@ fn add_row(name: &Name, state: String, holder: &Holder, table: &mut Table) {
         who.user.host.clone(),
         record.token.short(),
     ];
-    let mut details = holder::queue_options(record.priority, record.any, record.replace);
+    let mut details = queue_options(record).words();
     details.extend(who.note.iter().map(|note| format!("\"{note}\"")));
     details.extend(holder.remarks());
     details.extend(remedy(name, holder).map(|command| format!("to end it: {command}")));

@@ -31,7 +31,7 @@ fn who_keeps(standing: &Standing) -> String {
         ([], Cause::Flock) => format!("is held by {FOREIGN}"),
         ([], Cause::Queue) => match lock.waiters_ahead(standing.place).find(|waiter| waiter.counts(snapshot.now)) {
             Some(next) => format!(
-                "is next for a waiter, {} (if that is suspended, it is passed after 5s)",
+                "is next for a waiter, {}, which may need another lock too (if it is suspended, it is passed after 5s)",
                 Holder::new(next, snapshot)
             ),
             None => "was taken a moment ago".into(),

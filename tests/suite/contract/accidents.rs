@@ -8,6 +8,7 @@ on_every_store!(
     term_and_then_kill_to_mutex,
     kill_to_mutex_and_the_job,
     kill_to_the_group_with_a_worker_under_timeout,
+    kill_to_the_group_in_the_first_moments_of_the_job,
     kill_to_mutex_reaches_a_worker_that_is_orphaned_or_in_its_own_session,
     kill_by_name,
     kill_by_command_line,
@@ -79,8 +80,21 @@ fn kill_to_mutex_and_the_job(store: &Store) {
 
 fn kill_to_the_group_with_a_worker_under_timeout(store: &Store) {
     // `timeout` moves to a process group of its own.
-    Victim::start(store, "timeout 600 ./worker; :")
-        .assert_followed_safely(store, |victim| victim.mutex.signal_group(Signal::SIGKILL));
+    Victim::start(store, "timeout 600 ./worker; :").assert_followed_safely(store, |victim| {
+        let is_apart = |process: &procfs::process::Process| {
+            process.stat().map(|stat| stat.comm == "lock-supervisor" && stat.session == stat.pid)
+        };
+        eventually("the supervisor has left the group", || !victim.host.processes_where(is_apart).is_empty());
+        victim.mutex.signal_group(Signal::SIGKILL);
+    });
+}
+
+/// The job sends the KILL itself, as soon as it can. Either the worker is stopped, or it keeps the lock.
+fn kill_to_the_group_in_the_first_moments_of_the_job(store: &Store) {
+    let host = Store::at(&store.address);
+    let job = "exec 9>witness; flock 9; timeout 600 sh -c 'kill -KILL -$GROUP; exec sleep 0.3' >&- 2>&-; :";
+    host.sh("export GROUP=$$; exec mutex run a -c \"$JOB\"").env("JOB", job).run().dies_of(Signal::SIGKILL);
+    store.succeed(&host, "a --wait forever").runs_alone();
 }
 
 fn kill_to_mutex_reaches_a_worker_that_is_orphaned_or_in_its_own_session(store: &Store) {

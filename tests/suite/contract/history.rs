@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::harness::{Holder, Launch, Signal, Store, column, on_every_store, signal, user_name};
 
 on_every_store!(
+    holds_are_listed_in_the_order_in_which_they_ran,
     a_hold_is_recorded_with_who_and_when_but_no_arguments,
     the_times_waited_and_held_are_recorded,
     a_job_succeeds_fails_or_is_killed,
@@ -183,4 +184,15 @@ fn a_success_is_remembered_past_any_number_of_failures(store: &Store) {
         store.mutex("run db -- false").run().exits(1);
     }
     store.mutex("history db --succeeded-within 1h").run().exits(0);
+}
+
+fn holds_are_listed_in_the_order_in_which_they_ran(store: &Store) {
+    let holder = store.hold("a");
+    let mut waiters = [(); 15].map(|()| store.mutex("run a -v --wait forever -- true").start());
+    waiters.iter_mut().for_each(|waiter| _ = waiter.wait_until_says(" queued"));
+    holder.release();
+    waiters.into_iter().for_each(|waiter| _ = waiter.finish().exits(0));
+    let holds = store.past_holds("a");
+    let starts: Vec<_> = holds.iter().rev().map(|hold| hold["started"].as_str().unwrap()).collect();
+    assert!(starts.len() == 16 && starts.is_sorted(), "{starts:?}");
 }

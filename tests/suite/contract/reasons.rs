@@ -9,6 +9,7 @@ on_every_store!(
     an_expired_hold_is_said_to_have_expired,
     a_forced_hold_is_said_to_have_been_forced_and_by_whom,
     a_lost_hold_is_said_to_be_lost,
+    a_short_token_in_place_of_a_name_gets_a_hint,
 );
 
 fn a_second_unlock_by_the_holder_is_silent(store: &Store) {
@@ -80,4 +81,10 @@ fn a_lost_hold_is_said_to_be_lost(store: &Store) {
     store.kill_processes();
     store.assert_free("a --wait forever");
     store.mutex(&format!("unlock --token {}", holder.token)).run().exits(77).says("lost").never_shows("expired");
+}
+
+fn a_short_token_in_place_of_a_name_gets_a_hint(store: &Store) {
+    let short = &store.detach("a")[..8];
+    store.mutex(&format!("unlock {short}")).run().exits(77).says(&format!("--token {short}"));
+    store.assert_taken("a");
 }

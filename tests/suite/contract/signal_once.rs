@@ -8,6 +8,7 @@ on_every_store!(
     a_signal_to_the_process_group,
     a_signal_to_every_process_of_a_service,
     a_signal_from_timeout,
+    a_signal_to_the_group_in_the_first_moments_of_the_job,
     a_signal_to_the_group_and_a_later_one_to_mutex_are_two,
     a_signal_to_the_group_reaches_a_job_that_has_left_it,
     a_signal_to_the_group_of_a_nested_run,
@@ -89,6 +90,16 @@ fn a_signal_from_timeout(store: &Store) {
         job.0.signal(Signal::SIGALRM);
         job.gets_once(Signal::SIGTERM);
         job.finish();
+    }
+}
+
+/// These fall before, around and after the start of the witness. A subshell sends them, since `mutex` knows the job's own.
+fn a_signal_to_the_group_in_the_first_moments_of_the_job(store: &Store) {
+    for steps in (0..3000).step_by(300) {
+        let delay = format!("i=0; while [ $i -lt {steps} ]; do i=$((i + 1)); done");
+        let sender = format!("trap '' USR1; {delay}; kill -USR1 0; exec sleep 0.08");
+        let job = format!("trap 'echo got' USR1; ({sender}) & until wait; do :; done");
+        store.mutex("run a -c").arg(job).run().exits(0).prints("got\n");
     }
 }
 

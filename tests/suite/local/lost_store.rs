@@ -10,6 +10,7 @@ use crate::harness::{Launch, Store, needs_root, tests};
 
 tests!(
     a_job_keeps_its_lock,
+    a_job_may_delete_its_own_store,
     a_script_keeps_its_lock,
     the_loss_is_seen_after_the_new_store_has_been_used,
     the_loss_is_seen_by_another_user,
@@ -51,6 +52,12 @@ fn a_job_keeps_its_lock() {
         assert_kept_until(&store, loss, || holder.release());
         assert!(store.hold("db").revision > revision, "{loss}");
     }
+}
+
+fn a_job_may_delete_its_own_store() {
+    let store = Store::local();
+    store.mutex("run db -- rm -r store").run().exits(0).says_nothing();
+    store.assert_free("db");
 }
 
 fn a_script_keeps_its_lock() {

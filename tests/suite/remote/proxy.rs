@@ -67,6 +67,7 @@ impl Proxy {
                     return;
                 }
                 let Ok(server) = TcpStream::connect(state.switched_to.unwrap_or(server)) else { continue };
+                state.clients.retain(|earlier| earlier.peer_addr().is_ok());
                 state.clients.push(client.try_clone().unwrap());
                 for (from, to, replies) in [(&client, &server, false), (&server, &client, true)] {
                     let (from, to, shared) = (from.try_clone().unwrap(), to.try_clone().unwrap(), Arc::clone(&shared));

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::panic::{self, AssertUnwindSafe};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -64,7 +65,12 @@ impl<'a> Soak<'a> {
                 scope.spawn(move || self.work(rng, worker % GROUPS))
             };
             let workers: Vec<_> = (0..GROUPS * WORKERS_PER_GROUP).map(start).collect();
-            let troubles = servers.map_or(Vec::new(), |servers| self.trouble(&mut rng, servers));
+            let trouble = || servers.map_or(Vec::new(), |servers| self.trouble(&mut rng, servers));
+            let troubles = panic::catch_unwind(AssertUnwindSafe(trouble)).unwrap_or_else(|failure| {
+                // The workers must not go on with servers that may never be back.
+                self.hung.store(true, Relaxed);
+                panic::resume_unwind(failure)
+            });
             let calls = workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect();
             journal::read(self.store, calls, troubles)
         })
