@@ -152,8 +152,10 @@ impl Acquirer<'_> {
 
     fn announce_place(&mut self, blockage: Option<&Blockage>) {
         let Waiting { entries, link, claimant, claim, .. } = &mut self.waiting;
+        // It would stay behind in the caller's group.
+        claimant.discard_process();
         link.leave_group();
-        link.note(&ToFront::Queued(claim.entry.ticket));
+        link.send_quietly(&ToFront::Queued(claim.entry.ticket));
         // With no `--wait` this is no place to count on, so even a background caller stays to hear the outcome.
         if self.request.wait != Wait::No {
             claimant.queued();

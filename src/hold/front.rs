@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::entries::Entries;
 use super::event::{Event, emit};
-use super::link::{Abandoned, Handover, Link, ToFront};
+use super::link::{Abandoned, Handover, Link, Position, ToFront};
 use super::outcome::Conclusion;
 use super::retry::Deadline;
 use crate::exit::Exit;
@@ -74,9 +74,9 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
         let (channel, theirs) = channel::pair()?;
         let Fork::Parent(supervisor) = process::fork().inspect_err(|_| entries.store.close())? else {
             drop(channel);
-            // A KILL to the group would take a witness too. That is safe only if the job itself keeps its hold.
-            let role = if entries.store.proof_of_life().is_some() { Receiver::Witness } else { Receiver::Supervisor };
-            let link = Link::new(theirs, front, callers, role)?;
+            // A KILL to the caller's group takes all who are in it, which is safe only if the job itself keeps its hold.
+            let position = if entries.store.proof_of_life().is_some() { Position::InGroup } else { Position::Apart };
+            let link = Link::new(theirs, front, callers, position)?;
             role::rename(Role::Supervisor);
             role::adopt_orphans();
             link.finish(&match call.supervise(&mut entries, &link, ticket) {

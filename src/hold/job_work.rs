@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::event::{Event, emit};
-use super::link::{Handover, Link, ToFront};
+use super::link::{Handover, Link, Position, ToFront};
 use super::request::OnLost;
 use super::supervise::{HEAD_START, Progress, Work};
 use crate::exit::Exit;
@@ -63,8 +63,8 @@ pub struct JobWork<'a> {
     on_lost: OnLost,
     phase: Phase,
     relay: Relay,
-    /// Set while the supervisor is in the caller's session.
-    leaves_session_at: Option<Instant>,
+    /// Set while the supervisor stands in for the witness: the end of the job's head start.
+    stands_in_until: Option<Instant>,
     reported_until: Option<Instant>,
     /// Whether TERM or INT has been sent to `mutex`.
     is_told_to_stop: bool,
@@ -77,7 +77,7 @@ impl<'a> JobWork<'a> {
     pub fn new(job: Job, front: FrontPlace<'a>, names: Vec<Name>, grace: Duration, on_lost: OnLost) -> Self {
         let (relay, term_receivers) = Default::default();
         let phase = Phase::Running;
-        let leaves_session_at = matches!(front, FrontPlace::Linked(_)).then(|| Instant::after(HEAD_START));
+        let stands_in = matches!(front, FrontPlace::Linked(link) if link.position() == Position::InGroup);
         Self {
             job,
             front,
@@ -86,7 +86,7 @@ impl<'a> JobWork<'a> {
             on_lost,
             phase,
             relay,
-            leaves_session_at,
+            stands_in_until: stands_in.then(|| Instant::after(HEAD_START)),
             reported_until: None,
             is_told_to_stop: false,
             term_receivers,
@@ -111,24 +111,24 @@ impl<'a> JobWork<'a> {
             }
         }
         // Its own signals are read after the front's reports and handled before them, so that the relay has them all when it decides.
-        let own = link.map(|link| self.own_signals(link)).unwrap_or_default();
+        let receiver = if self.stands_in_until.is_some() { Receiver::Witness } else { Receiver::Supervisor };
+        // It leaves before it reads them, so that none from its time in the group is read afterwards.
+        link.inspect(|link| self.end_stand_in_if_due(link));
+        let own = std::iter::from_fn(|| link?.signals.next());
+        let own = own.filter(|it| it.number != libc::SIGCHLD && it.sender != Sender::Process(self.job.id.pid));
+        let own: Vec<_> = own.map(|it| Report::Reached(receiver, it.number, Instant::now())).collect();
         own.into_iter().chain(reports).for_each(|report| self.act_on(report));
     }
 
-    /// Leaves the caller's session once the job is under way, and a witness is in place.
-    fn leave_session_if_due(&mut self, link: &Link) {
-        if self.leaves_session_at.take_if(|at| at.has_passed() && link.summon_witness().is_none()).is_some() {
-            link.leave_session();
+    /// After the job's head start the supervisor has a witness started, and then leaves the caller's group.
+    fn end_stand_in_if_due(&mut self, link: &Link) {
+        if self.stands_in_until.is_some_and(Instant::has_passed) {
+            link.summon_witness();
+            if link.witness_deadline().is_none() {
+                self.stands_in_until = None;
+                let _ = link.leave_session();
+            }
         }
-    }
-
-    fn own_signals(&mut self, link: &Link) -> Vec<Report> {
-        // Those that came before it left count for the role that it had then.
-        let role = link.role();
-        self.leave_session_if_due(link);
-        let own = std::iter::from_fn(|| link.signals.next());
-        let own = own.filter(|it| it.number != libc::SIGCHLD && it.sender != Sender::Process(self.job.id.pid));
-        own.map(|it| Report::Reached(role, it.number, Instant::now())).collect()
     }
 
     /// Only KILL ends the front unasked, and its sender meant the job.
@@ -163,9 +163,9 @@ impl<'a> JobWork<'a> {
         let children = self.job.reap();
         match (&mut self.front, self.job.state) {
             (_, state) if state == before => {}
-            (FrontPlace::Linked(link), JobState::Stopped) => link.tell(&ToFront::JobStopped),
-            (FrontPlace::Linked(link), JobState::Running) => link.tell(&ToFront::JobContinued),
-            (FrontPlace::Linked(link), JobState::Ended(exit)) => link.note(&ToFront::JobEnded(exit)),
+            (FrontPlace::Linked(link), JobState::Stopped) => link.send_and_wake(&ToFront::JobStopped),
+            (FrontPlace::Linked(link), JobState::Running) => link.send_and_wake(&ToFront::JobContinued),
+            (FrontPlace::Linked(link), JobState::Ended(exit)) => link.send_quietly(&ToFront::JobEnded(exit)),
             (FrontPlace::Here(signals), JobState::Stopped) => signals.job_stopped(),
             (FrontPlace::Here(signals), _) => signals.job_continued(),
             (FrontPlace::Gone(_), _) => {}
@@ -193,7 +193,7 @@ impl<'a> JobWork<'a> {
             Phase::Running => {
                 self.phase = Phase::Ended(Instant::now());
                 match &mut self.front {
-                    FrontPlace::Linked(link) => link.tell(&ToFront::ReportSignals),
+                    FrontPlace::Linked(link) => link.send_and_wake(&ToFront::ReportSignals),
                     FrontPlace::Here(signals) => signals.report_now(),
                     FrontPlace::Gone(_) => {}
                 }
@@ -270,8 +270,9 @@ impl Work for JobWork<'_> {
                 due
             }
         };
-        let session_due = self.leaves_session_at.map(|at| at.max(Instant::after(HEAD_START / 2)));
-        (fds, earliest([front_due, phase_due, session_due, self.job.recheck_at()]))
+        let witness_deadline = if let FrontPlace::Linked(link) = self.front { link.witness_deadline() } else { None };
+        let stand_in_due = self.stands_in_until.map(|until| witness_deadline.unwrap_or(until));
+        (fds, earliest([front_due, phase_due, stand_in_due, self.job.recheck_at()]))
     }
 
     fn on_lost(&self) -> OnLost {
@@ -298,7 +299,7 @@ impl Work for JobWork<'_> {
 
     fn hand_over(&self, handover: &Handover) {
         if let FrontPlace::Linked(link) = self.front {
-            link.tell(&ToFront::Handover(handover.clone()));
+            link.send_and_wake(&ToFront::Handover(handover.clone()));
         }
     }
 }

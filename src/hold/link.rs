@@ -13,7 +13,6 @@ use crate::exit::Exit;
 use crate::model::entry::{Key, Ttl};
 use crate::model::name::Name;
 use crate::model::queue::Ticket;
-use crate::model::signals::Receiver;
 use crate::process::group::CallersGroup;
 use crate::process::signals::Report;
 use crate::store::Lease;
@@ -106,8 +105,17 @@ pub struct Link {
     pub callers: CallersGroup,
     /// The supervisor's own signals.
     pub signals: SignalQueue,
-    role: Cell<Receiver>,
+    position: Cell<Position>,
     witness: Cell<Witness>,
+}
+
+/// Where the supervisor is when its job starts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Position {
+    /// In the caller's group, where it stands in for the witness. So a short job needs no witness.
+    InGroup,
+    /// In a session of its own, with the witness in place.
+    Apart,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -131,25 +139,27 @@ impl fmt::Display for Abandoned {
 impl std::error::Error for Abandoned {}
 
 impl Link {
-    /// A supervisor with the `role` of the witness stays in the caller's group for the first moments of its job.
-    pub fn new(channel: Channel<ToFront, Report>, front: i32, callers: CallersGroup, role: Receiver) -> Result<Self> {
+    pub fn new(
+        channel: Channel<ToFront, Report>,
+        front: i32,
+        callers: CallersGroup,
+        position: Position,
+    ) -> Result<Self> {
         let (signals, witness) = (SignalQueue::new()?, Witness::Missing.into());
-        Ok(Self { channel, front, callers, signals, role: role.into(), witness })
+        Ok(Self { channel, front, callers, signals, position: position.into(), witness })
     }
 
-    /// What a signal to this process shows.
-    pub fn role(&self) -> Receiver {
-        self.role.get()
+    pub fn position(&self) -> Position {
+        self.position.get()
     }
 
     /// For what the front need not know until something else wakes it.
-    pub fn note(&self, message: &ToFront) {
+    pub fn send_quietly(&self, message: &ToFront) {
         self.channel.offer(message);
     }
 
-    /// For what the front must act on.
-    pub fn tell(&self, message: &ToFront) {
-        self.note(message);
+    pub fn send_and_wake(&self, message: &ToFront) {
+        self.send_quietly(message);
         self.signal_front(libc::SIGCHLD);
     }
 
@@ -200,37 +210,42 @@ impl Link {
         self.check()
     }
 
-    /// Asks for a witness, once. Returns until when to wait for it, or `None` if that wait is over.
-    pub fn summon_witness(&self) -> Option<Instant> {
+    /// Does nothing the second time.
+    pub fn summon_witness(&self) {
         if self.witness.get() == Witness::Missing {
             self.witness.set(Witness::Summoned(Instant::after(SUMMONING_TIME)));
-            self.tell(&ToFront::SummonWitness);
+            self.send_and_wake(&ToFront::SummonWitness);
         }
+    }
+
+    /// While a witness is on its way: when to give up on it.
+    pub fn witness_deadline(&self) -> Option<Instant> {
         if let Witness::Summoned(until) = self.witness.get() { Some(until).filter(|it| !it.has_passed()) } else { None }
     }
 
-    /// From here on, the supervisor outlives a KILL to the caller's group.
+    /// For a waiter, which must outlive a KILL to the caller's group to leave its queue.
     pub fn leave_group(&self) {
-        self.role.set(Receiver::Supervisor);
+        self.position.set(Position::Apart);
         self.callers.leave_group();
     }
 
     /// The last step before this job starts.
     pub fn make_way_for(&self, job: i32) -> Result<()> {
         self.check()?;
-        if self.role() == Receiver::Supervisor {
-            self.callers.leave_group();
-            self.callers.admit(job).context("cannot put the job in the caller's process group")?;
-            while let Some(until) = self.summon_witness() {
+        if self.position() == Position::Apart {
+            self.callers.leave_session(Some(job)).context("cannot put the job in the caller's process group")?;
+            self.summon_witness();
+            while let Some(until) = self.witness_deadline() {
                 self.sleep(until.remaining())?;
             }
         }
         Ok(())
     }
 
-    pub fn leave_session(&self) {
-        self.role.set(Receiver::Supervisor);
-        self.callers.leave_session();
+    /// For a `lock`, and for a supervisor that has stood in for the witness.
+    pub fn leave_session(&self) -> nix::Result<()> {
+        self.position.set(Position::Apart);
+        self.callers.leave_session(None)
     }
 
     /// As by Ctrl-Z. The front reports the CONT that ends it.

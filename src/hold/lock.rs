@@ -114,7 +114,7 @@ impl Call for LockCall<'_> {
             Receipt { token: entries.token, names: &granted.names, grant: granted.grant, waited: self.began.elapsed() };
         let announce = || {
             link.check()?;
-            link.leave_session();
+            link.leave_session()?;
             (self.output.print_receipt)(&receipt).context("gave the lock up again, since nobody could learn its token")
         };
         if let Err(error) = announce() {

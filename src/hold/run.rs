@@ -12,7 +12,7 @@ use super::entries::{self, Entries};
 use super::event::{Event, emit};
 use super::front::{self, Call, Conclude};
 use super::job_work::{FrontPlace, JobWork};
-use super::link::{Handover, Link, ToFront};
+use super::link::{Handover, Link, Position, ToFront};
 use super::look::Acquired;
 use super::nesting::Nesting;
 use super::outcome::{Conclusion, Refusal, WaitDisplay};
@@ -29,7 +29,6 @@ use crate::model::name::Name;
 use crate::model::period::{Due, Period};
 use crate::model::queue::Ticket;
 use crate::model::release::Departure;
-use crate::model::signals::Receiver;
 use crate::model::snapshot::Scope;
 use crate::model::stamp::Stamp;
 use crate::model::token::Token;
@@ -131,7 +130,7 @@ impl Claimant for PendingJob<'_> {
         self.job.iter_mut().for_each(|job| _ = job.reap());
         self.job.take_if(|job| job.state != JobState::Running).into_iter().for_each(Job::discard);
         if self.job.is_none() {
-            if self.link.role() == Receiver::Supervisor {
+            if self.link.position() == Position::Apart {
                 self.link.summon_witness();
             }
             self.job =
@@ -140,6 +139,10 @@ impl Claimant for PendingJob<'_> {
             while self.link.signals.next().is_some() {}
         }
         Ok(self.job.as_ref().map(|job| job.id))
+    }
+
+    fn discard_process(&mut self) {
+        self.job.take().into_iter().for_each(Job::discard);
     }
 
     fn queued(&mut self) {
@@ -153,7 +156,7 @@ impl Claimant for PendingJob<'_> {
 
 impl Drop for PendingJob<'_> {
     fn drop(&mut self) {
-        self.job.take().into_iter().for_each(Job::discard);
+        self.discard_process();
     }
 }
 
@@ -299,10 +302,9 @@ impl RunCall<'_> {
             grant.slot.to_string(),
             self.request.address.text().to_owned(),
         ];
-        let job = pending.job.as_ref().context("the job has no process")?;
-        link.make_way_for(job.id.pid)?;
-        link.note(&ToFront::Started(job.id, hold.clone()));
+        pending.job.iter().try_for_each(|job| link.make_way_for(job.id.pid))?;
         let mut job = pending.job.take().context("the job has no process")?;
+        link.send_quietly(&ToFront::Started(job.id, hold.clone()));
         job.start(&VARIABLES, &values);
         Ok(Start::Running(Box::new(job), hold))
     }

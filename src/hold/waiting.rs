@@ -35,6 +35,9 @@ pub trait Claimant {
     /// The process for the holder's entry to name. A job inherits these descriptors.
     fn holder_process(&mut self, inherited: &[BorrowedFd]) -> Result<Option<ProcessId>>;
 
+    /// Ends a process that [`Self::holder_process`] has made for a grant that failed.
+    fn discard_process(&mut self) {}
+
     /// A process whose end ends the wait.
     fn owner(&self) -> Option<&Handle> {
         None
@@ -125,11 +128,12 @@ impl<'a> Waiting<'a> {
             let until = earliest([look_at, prepare_at, show_at, self.renewal_due()]);
             let Entries { store, flocks, .. } = &mut *self.entries;
             let owner = self.claimant.owner().and_then(Handle::fd);
-            let fds: Vec<_> = [Some(self.link.as_fd()), flocks.awaited(), owner].into_iter().flatten().collect();
+            let awaited: Vec<_> = flocks.awaited().into_iter().chain(owner).collect();
+            let fds = [awaited.as_slice(), &[self.link.as_fd()]].concat();
             match store.wait(&watched, &fds, until) {
                 Ok(Wakeup::Changed) => return Ok(()),
                 Ok(Wakeup::Unchanged) if look_at.is_some_and(Instant::has_passed) => return Ok(()),
-                Ok(Wakeup::Unchanged) if fds[1..].iter().any(poll::is_ready) => return Ok(()),
+                Ok(Wakeup::Unchanged) if awaited.iter().any(poll::is_ready) => return Ok(()),
                 // It may have been continued, and so be able to go.
                 Ok(Wakeup::Unchanged) if self.link.has_front_had_signal()? => return Ok(()),
                 Ok(Wakeup::Unchanged) => {}

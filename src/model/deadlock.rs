@@ -23,7 +23,7 @@ pub fn behind_own_run<'a>(claim: &Claim, names: &[Name], runs: &[&Record], all: 
 
 /// The calls that cannot end before the holds in `lasting` do: those, and whoever waits for
 /// them, directly or behind another waiter.
-pub fn stuck_behind(mut lasting: BTreeSet<Token>, snapshot: &Snapshot) -> BTreeSet<Token> {
+fn stuck_behind(mut lasting: BTreeSet<Token>, snapshot: &Snapshot) -> BTreeSet<Token> {
     let queues = Queues::of(snapshot);
     loop {
         let mut blocked = BTreeMap::<Token, usize>::new();

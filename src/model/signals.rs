@@ -18,7 +18,7 @@ pub enum Receiver {
     /// The process that the caller started.
     #[n(0)]
     Front,
-    /// A process in the caller's group.
+    /// A process in the caller's group: the witness, or a supervisor that stands in for it.
     #[n(1)]
     Witness,
     /// A process outside that group, which only a signal to every process of a service reaches.

@@ -1,4 +1,4 @@
-//! The caller's process group, in which the job belongs and the supervisor does not.
+//! The caller's process group, in which the job belongs, and which the supervisor leaves.
 
 use nix::unistd::{Pid, getpgid, getpgrp, getsid, setpgid, setsid};
 
@@ -23,22 +23,22 @@ impl CallersGroup {
         }
     }
 
-    /// Puts a child that has not started its command in the caller's group.
-    pub fn admit(self, job: i32) -> nix::Result<()> {
-        if self.group == 0 {
-            // The job is still in that group, and this process has no other way out of it.
-            self.leave_session();
-            return Ok(());
+    /// Puts the job, if there is one, in the caller's group, and this process in a session of its own.
+    ///
+    /// Leaving only the group would not do. The job's end could then orphan the caller's group,
+    /// to which the kernel sends HUP if one of its processes is stopped.
+    pub fn leave_session(self, job: Option<i32>) -> nix::Result<()> {
+        let set_group = |pid, group| setpgid(Pid::from_raw(pid), Pid::from_raw(group));
+        // A group's leader cannot start a session, and gVisor hangs if one is started from the group of a child.
+        // So this process passes through a group that the job makes for it.
+        match job {
+            _ if self.group == 0 => {}
+            Some(job) => [(job, job), (0, job), (job, self.group)]
+                .into_iter()
+                .try_for_each(|(pid, group)| set_group(pid, group))?,
+            None => set_group(0, self.group)?,
         }
-        setpgid(Pid::from_raw(job), Pid::from_raw(self.group))
-    }
-
-    /// A group's leader cannot start a session, so this passes through the caller's group.
-    pub fn leave_session(self) {
-        if self.group != 0 {
-            let _ = setpgid(Pid::from_raw(0), Pid::from_raw(self.group));
-        }
-        let _ = setsid();
+        setsid().map(drop)
     }
 
     pub fn of_job(self, pid: i32) -> JobGroup {

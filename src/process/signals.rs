@@ -49,7 +49,7 @@ pub struct FrontSignals {
     repeated: Vec<Report>,
     job: Option<i32>,
     witness: Option<Witness>,
-    /// Until then there may be no job yet for a terminal's signal to reach.
+    /// Until then the supervisor stands in for it, and alone knows whether a signal came before the job.
     was_witness_summoned: bool,
     /// The stop signal that came last, unless a CONT has since.
     suspension: Option<i32>,

@@ -18,6 +18,7 @@ use xxhash_rust::xxh64::xxh64;
 use super::bucket::BucketId;
 use super::directory::{Access, Directory, Writers, explain_io};
 use super::location::{Location, Origin};
+use crate::model::stamp::Stamp;
 use crate::store::interface::Log;
 use crate::sys::flock::Flock;
 use crate::sys::os::file_system::{self, FileSystem};
@@ -27,10 +28,12 @@ use crate::sys::os::file_system::{self, FileSystem};
 const PACKAGED: &str = "/var/lib/mutex";
 const OTHERWISE: &str = "/var/tmp/mutex";
 
-/// A frame is one of these, the length of its item, a checksum, and the item.
+/// A frame is one of these, the length of its item, a checksum, the time of its commit, and the item.
 const ITEM: &[u8; 4] = b"\xf5mxi";
 const BASE: &[u8; 4] = b"\xf5mxb";
-const HEAD_BYTES: usize = 16;
+const HEAD_BYTES: usize = 24;
+/// The next holder can append before the last one has. Frames that are further out of order than this show that the clock was set.
+const MOST_DELAY: Duration = Duration::from_secs(5);
 /// A log is compacted when it has grown by this much, or by a fifth.
 const SLACK_BYTES: u64 = 8 * 1024;
 /// No log gets this long unless compacting it keeps failing.
@@ -157,10 +160,10 @@ impl<'a> Memory<'a> {
         Ok(items)
     }
 
-    pub fn append(&self, topic: Topic, item: &[u8]) -> Result<Growth> {
+    pub fn append(&self, topic: Topic, time: Stamp, item: &[u8]) -> Result<Growth> {
         let (mut file, found) = self.open_for_writing(topic, OFlag::O_APPEND, Flock::Shared)?;
         if found.len() < MAX_BYTES || topic.is_vital() {
-            file.write_all(&frame(ITEM, item)).map_err(explain_io)?;
+            file.write_all(&frame(ITEM, time, item)).map_err(explain_io)?;
             topic.sync(&file)?;
         }
         let mut head = [0; HEAD_BYTES];
@@ -175,7 +178,7 @@ impl<'a> Memory<'a> {
     /// Puts one item in place of all that the file has.
     pub fn replace(&self, topic: Topic, summarize: &dyn Fn(Vec<Vec<u8>>) -> Result<Vec<u8>>) -> Result<()> {
         let (file, _) = self.open_for_writing(topic, OFlag::empty(), Flock::Exclusive)?;
-        let base = frame(BASE, &summarize(read_items(&file)?)?);
+        let base = frame(BASE, Stamp(0), &summarize(read_items(&file)?)?);
         let end = file.metadata()?.len().min(MAX_BYTES).max(base.len() as u64);
         for offset in [end, 0] {
             file.write_all_at(&base, offset).map_err(explain_io)?;
@@ -185,34 +188,55 @@ impl<'a> Memory<'a> {
     }
 }
 
-fn frame(kind: &[u8; 4], item: &[u8]) -> Vec<u8> {
-    [kind.as_slice(), &(item.len() as u32).to_le_bytes(), &xxh64(item, 0).to_le_bytes(), item].concat()
+fn frame(kind: &[u8; 4], time: Stamp, item: &[u8]) -> Vec<u8> {
+    let (length, checksum) = ((item.len() as u32).to_le_bytes(), xxh64(item, 0).to_le_bytes());
+    [kind.as_slice(), &length, &checksum, &time.0.to_le_bytes(), item].concat()
 }
 
-/// Skips what is damaged.
+/// In the order of their commits. Skips what is damaged.
 fn read_items(file: &File) -> Result<Vec<Vec<u8>>> {
     let mut bytes = Vec::with_capacity(2 * SLACK_BYTES as usize);
     file.take(2 * MAX_BYTES).read_to_end(&mut bytes).map_err(explain_io)?;
-    let (mut items, mut rest) = (Vec::new(), bytes.as_slice());
+    let (mut items, mut rest) = (Vec::<(Stamp, &[u8])>::new(), bytes.as_slice());
     while !rest.is_empty() {
         match parse_frame(rest) {
-            Some((kind, item)) => {
+            Some((kind, time, item)) => {
                 if kind == BASE {
                     items.clear();
                 }
-                items.push(item.to_vec());
+                let overtook =
+                    items.iter().rev().take_while(|&&(its, _)| time < its && its < time + MOST_DELAY).count();
+                items.insert(items.len() - overtook, (time, item));
                 rest = &rest[HEAD_BYTES + item.len()..];
             }
             None => rest = &rest[1..],
         }
     }
-    Ok(items)
+    Ok(items.into_iter().map(|(_, item)| item.to_vec()).collect())
 }
 
-fn parse_frame(bytes: &[u8]) -> Option<(&[u8; 4], &[u8])> {
+fn parse_frame(bytes: &[u8]) -> Option<(&[u8; 4], Stamp, &[u8])> {
     let (kind, rest) = bytes.split_first_chunk().filter(|(kind, _)| [ITEM, BASE].contains(kind))?;
     let (&length, rest) = rest.split_first_chunk()?;
     let (&checksum, rest) = rest.split_first_chunk()?;
+    let (&time, rest) = rest.split_first_chunk()?;
     let item = rest.get(..u32::from_le_bytes(length) as usize)?;
-    (xxh64(item, 0).to_le_bytes() == checksum).then_some((kind, item))
+    (xxh64(item, 0).to_le_bytes() == checksum).then_some((kind, Stamp(i64::from_le_bytes(time)), item))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Seek;
+
+    use super::*;
+
+    #[test]
+    fn a_frame_that_was_overtaken_is_put_back_and_one_after_a_step_of_the_clock_is_not() {
+        let mut file = tempfile::tempfile().unwrap();
+        for (seconds, item) in [(100, b"a"), (102, b"c"), (103, b"d"), (101, b"b"), (50, b"e")] {
+            file.write_all(&frame(ITEM, Stamp::at(Duration::from_secs(seconds)), item)).unwrap();
+        }
+        file.rewind().unwrap();
+        assert_eq!(read_items(&file).unwrap().concat(), b"abcde");
+    }
 }

@@ -20,6 +20,7 @@ use crate::model::commit::Commit;
 use crate::model::entry::{Key, Retention};
 use crate::model::name::Name;
 use crate::model::snapshot::{Liveness, Record, Scope, Snapshot};
+use crate::model::stamp::Stamp;
 use crate::model::token::Token;
 use crate::store::interface::{Decide, Lease, Log, Reach, Store, Upkeep, Wakeup};
 use crate::store::logs;
@@ -113,10 +114,11 @@ impl FileStore {
         Ok(Watch { fifo, at: earliest([retention_ends, recheck]) })
     }
 
-    /// Returns the log if it is due for compaction.
-    fn append_to(&self, log: Log, item: &[u8]) -> Result<Option<Log>> {
-        let growth = self.in_context(Memory::of(&self.location).append(Topic::Log(log), item))?;
-        Ok((growth == Growth::Overgrown).then_some(log))
+    fn append_as_of(&mut self, time: Stamp, log: Log, item: &[u8]) -> Result<()> {
+        if self.in_context(Memory::of(&self.location).append(Topic::Log(log), time, item))? == Growth::Overgrown {
+            self.overgrown.push(log);
+        }
+        Ok(())
     }
 
     /// The buckets in which the sample has a dead entry.
@@ -157,22 +159,20 @@ impl Store for FileStore {
     fn transact(&mut self, names: &[Name], scope: Scope, decide: Decide) -> Result<()> {
         self.open(Access::Write)?;
         let mut transaction = self.begin(buckets_of(names), Access::Write)?;
+        let snapshot = self.in_context(transaction.read(names, scope, &self.own))?;
         // The decision's own error is not the store's, and is passed on as it is.
-        let commit = decide(&self.in_context(transaction.read(names, scope, &self.own))?)?;
+        let commit = decide(&snapshot)?;
         if commit.is_empty() {
             return Ok(());
         }
         let sample = transaction.sample_of_others();
-        let wakeups = self.in_context(transaction.commit(&commit))?;
-        // History is written while the buckets are locked, so that it is in the order of the commits.
-        // If it cannot be written, that fails nothing.
-        let append = |(log, item): (Log, Vec<u8>)| self.append_to(log, &item).ok()?;
-        let overgrown: Vec<_> = logs::items(&commit.history).into_iter().filter_map(append).collect();
-        drop(transaction);
-        wakeups.send(self.site().directory()?);
-        self.overgrown.extend(overgrown);
+        self.in_context(transaction.commit(&commit))?.send(self.site().directory()?);
         self.sample = sample;
         self.note_own_entries(&commit);
+        // History comes last, so that a slow disk holds up nobody else. If it cannot be written, that fails nothing.
+        for (log, item) in logs::items(&commit.history) {
+            let _ = self.append_as_of(snapshot.wall_clock, log, &item);
+        }
         Ok(())
     }
 
@@ -229,9 +229,7 @@ impl Store for FileStore {
     }
 
     fn append(&mut self, log: Log, item: Vec<u8>) -> Result<()> {
-        let overgrown = self.append_to(log, &item)?;
-        self.overgrown.extend(overgrown);
-        Ok(())
+        self.append_as_of(Now::read().wall_clock, log, &item)
     }
 
     fn compact(&mut self, log: Log, summarize: &dyn Fn(Vec<Vec<u8>>) -> Result<Vec<u8>>) -> Result<()> {

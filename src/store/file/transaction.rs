@@ -140,8 +140,8 @@ impl<'a> Transaction<'a> {
         self.buckets.values().flat_map(sample).collect()
     }
 
-    /// Returns who is to be woken once this has been dropped, which unlocks the buckets.
-    pub fn commit(&mut self, commit: &Commit) -> Result<Wakeups> {
+    /// Unlocks the buckets, and returns who is to be woken.
+    pub fn commit(mut self, commit: &Commit) -> Result<Wakeups> {
         let new_entries = commit.writes.iter().filter(|write| write.before.as_ref().is_none_or(|it| it.is_waiting()));
         let own_grants = new_entries.filter_map(|write| {
             let after = write.after.as_ref().filter(|it| it.token == self.token && it.is_working())?;

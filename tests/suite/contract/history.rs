@@ -188,11 +188,12 @@ fn a_success_is_remembered_past_any_number_of_failures(store: &Store) {
 
 fn holds_are_listed_in_the_order_in_which_they_ran(store: &Store) {
     let holder = store.hold("a");
-    let mut waiters = [(); 15].map(|()| store.mutex("run a -v --wait forever -- true").start());
+    let job = "echo $MUTEX_TOKEN >>ran";
+    let mut waiters = [(); 15].map(|()| store.mutex("run a -v --wait forever -c").arg(job).start());
     waiters.iter_mut().for_each(|waiter| _ = waiter.wait_until_says(" queued"));
     holder.release();
     waiters.into_iter().for_each(|waiter| _ = waiter.finish().exits(0));
     let holds = store.past_holds("a");
-    let starts: Vec<_> = holds.iter().rev().map(|hold| hold["started"].as_str().unwrap()).collect();
-    assert!(starts.len() == 16 && starts.is_sorted(), "{starts:?}");
+    let listed: Vec<_> = holds[..15].iter().rev().map(|hold| hold["token"].as_str().unwrap()).collect();
+    assert_eq!(listed, Vec::from_iter(std::fs::read_to_string(store.path("ran")).unwrap().lines()));
 }

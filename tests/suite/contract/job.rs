@@ -3,6 +3,7 @@
 use crate::harness::{Launch, Signal, Store, is_alive, on_every_store};
 
 on_every_store!(
+    the_end_of_a_job_hangs_up_on_none_of_the_callers_processes,
     the_job_gets_its_arguments_untouched,
     the_job_gets_the_streams_and_descriptors_of_the_caller,
     the_job_gets_the_signal_state_of_the_caller,
@@ -101,4 +102,15 @@ fn the_job_may_release_one_of_its_names(store: &Store) {
 fn an_early_release_ends_the_ttl(store: &Store) {
     let job = "mutex renew --ttl 2 && mutex unlock && sleep 2.2 && echo finished";
     store.mutex("run a -c").arg(job).run().exits(0).prints("finished\n");
+}
+
+/// The kernel sends HUP to a group that becomes orphaned while one of its processes is stopped.
+fn the_end_of_a_job_hangs_up_on_none_of_the_callers_processes(store: &Store) {
+    let script = "sleep 600 & kill -STOP $!; until grep -q 'T (stopped)' /proc/$!/status; do :; done
+        mutex run b -- true; mutex run a -v --wait forever -- true; kill -KILL $!; wait $!; echo $?";
+    let holder = store.hold("a");
+    let mut caller = store.words("setsid --wait sh -c").arg(script).start();
+    caller.wait_until_says(" queued");
+    holder.release();
+    caller.finish().exits(0).prints("137\n");
 }

@@ -49,7 +49,7 @@ fn shards(changes: &Changes) -> BTreeMap<Shard, Option<Version>> {
     unread.chain(changes.ledgers_read.iter().map(|name| (Shard::of(name), Some(read_at(changes, name))))).collect()
 }
 
-/// The ranges that must have no row above a version. Those that touch are joined.
+/// The ranges that must have no row above a version. Two that touch are of one name, and are joined.
 fn unwritten_ranges(changes: &Changes) -> Vec<(Range, Version)> {
     let mut ranges = Vec::<(Range, Version)>::new();
     for (name, condition) in &changes.conditions {

@@ -38,7 +38,7 @@ parameters! {
 pub struct Parameters(Vec<(Box<dyn ToSql + Sync>, Type)>);
 
 impl Parameters {
-    /// Returns the placeholder.
+    /// Returns the placeholder. Numbers are bound too, since the server would have to look up a cast for a literal.
     pub fn bind<T: Parameter + 'static>(&mut self, value: T) -> String {
         self.0.push((Box::new(value), T::TYPE));
         format!("${}", self.0.len())
