@@ -30,9 +30,13 @@ pub fn local_free(bench: &Bench) -> Vec<Comparison> {
     for call in &mut flocks {
         call.stdin(descriptor.try_clone().unwrap());
     }
-    let pair = |mutex: &Tool| vec![mutex.call(&format!("lock {NAME}")), mutex.call("unlock")];
-    let times = total(bench.rounds(2 * ROUNDS), vec![pair(&tools[0]), pair(&tools[1]), flocks.into()]);
-    vec![free, report("Lock and unlock", [times[0], times[1]], "flock", times[2])]
+    let pairs = [NAME, ""].into_iter().flat_map(|name| {
+        tools[..2].iter().map(move |it| vec![it.call(&format!("lock {NAME}")), it.call(&format!("unlock {name}"))])
+    });
+    let times = total(bench.rounds(2 * ROUNDS), pairs.chain([flocks.into()]).collect());
+    let named = report("Lock and unlock", [times[0], times[1]], "flock", times[4]);
+    report("Lock, and unlock with no name", [times[2], times[3]], "flock", times[4]);
+    vec![free, named]
 }
 
 pub fn local_hand_off(bench: &Bench) -> Vec<Comparison> {

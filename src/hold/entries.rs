@@ -12,7 +12,7 @@ use crate::model::lease::Milestone;
 use crate::model::name::Name;
 use crate::model::queue::{Mode, Ticket};
 use crate::model::release::{self, Departure};
-use crate::model::snapshot::Scope;
+use crate::model::snapshot::{Lock, Scope};
 use crate::model::stamp::Stamp;
 use crate::model::token::Token;
 use crate::store::address::Address;
@@ -106,6 +106,12 @@ impl Entries {
             commit.history.extend_from_slice(events);
             Ok(())
         })
+    }
+
+    /// Whether `unlock` has ended the hold on every name.
+    pub fn is_unlocked(&mut self) -> bool {
+        let is_released = |lock: &Lock| lock.find(self.token).is_some_and(|own| !own.is_working());
+        self.store.read(&self.names, Scope::Own).is_ok_and(|snapshot| snapshot.locks.iter().all(is_released))
     }
 
     /// Ends a hold whose work is over.

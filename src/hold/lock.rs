@@ -21,6 +21,7 @@ use super::supervise::{HEAD_START, supervise};
 use super::waiting::Claimant;
 use crate::exit::Exit;
 use crate::model::entry::{Entry, Grant, Kind, Who};
+use crate::model::history::Outcome;
 use crate::model::name::Name;
 use crate::model::queue::Ticket;
 use crate::model::release::Departure;
@@ -130,9 +131,14 @@ impl Call for LockCall<'_> {
         let _ = process::let_go_of_caller();
         link.finish(&ToFront::Return(Exit::SUCCESS));
         let hold = Handover::new(entries, granted.grant.ttl, self.request.terms.ttl);
-        // The owner's pid vouches for a local hold meanwhile, but not for a path's flock.
+        // The script goes first, and one that unlocks at once needs no standby. The owner's pid
+        // vouches for a local hold meanwhile, but not for a path's flock.
         if entries.store.reach() == Reach::OneHost && entries.flocks.descriptors().next().is_none() {
             std::thread::sleep(HEAD_START);
+            if entries.is_unlocked() {
+                entries.release(Outcome::Released);
+                return Ok(Conclusion::Finished(Exit::SUCCESS));
+            }
         }
         self.keep(entries, owner, hold);
         Ok(Conclusion::Finished(Exit::SUCCESS))

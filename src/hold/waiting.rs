@@ -69,6 +69,8 @@ pub struct Waiting<'a> {
     /// The holders at the last look.
     last_holders: Option<Vec<Token>>,
     idle: Option<Idle>,
+    /// Whether it was near the front at the last look.
+    is_near: bool,
     is_prepared: bool,
 }
 
@@ -80,7 +82,17 @@ impl<'a> Waiting<'a> {
         claim: Claim,
         deadline: Deadline,
     ) -> Self {
-        Self { entries, link, claimant, claim, deadline, last_holders: None, idle: None, is_prepared: false }
+        Self {
+            entries,
+            link,
+            claimant,
+            claim,
+            deadline,
+            last_holders: None,
+            idle: None,
+            is_near: true,
+            is_prepared: false,
+        }
     }
 
     pub fn renew_if_due(&mut self) -> Result<Renewal> {
@@ -91,7 +103,8 @@ impl<'a> Waiting<'a> {
     }
 
     fn renewal_due(&self) -> Option<Instant> {
-        self.entries.store.lease().filter(|_| self.claim.has_joined).map(|lease| lease.at(Milestone::Renew))
+        let milestone = if self.is_near { Milestone::Renew } else { Milestone::RenewFarBack };
+        self.entries.store.lease().filter(|_| self.claim.has_joined).map(|lease| lease.at(milestone))
     }
 
     /// Only for a message, so a store that fails just now only makes it vaguer.
@@ -105,6 +118,7 @@ impl<'a> Waiting<'a> {
         let Blockage { obstacle, cause, snapshot, .. } = blockage;
         let mut watched = obstacle.blockers.clone();
         let (mut look_at, is_near) = self.add_extra_watch(blockage, &mut watched);
+        self.is_near = is_near;
         let is_unsure = !self.claim.entry.within.is_empty()
             || (*cause == Cause::Flock && self.claim.terms.any.is_some())
             || self.claimant.owner().is_some_and(|owner| owner.fd().is_none());

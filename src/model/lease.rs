@@ -6,6 +6,8 @@ use std::time::Duration;
 pub enum Milestone {
     /// Early enough that an outage of a third of the lease, and one request lost in it, end before `Stop`.
     Renew,
+    /// For a waiter far back in its queue, which has no work to stop. Renewals are most of what a long queue costs a server.
+    RenewFarBack,
     /// No job is started on a lease this old.
     Stale,
     /// The work is told to stop.
@@ -20,6 +22,7 @@ impl Milestone {
     pub fn after(self, lease: Duration) -> Duration {
         lease.mul_f64(match self {
             Self::Renew => 0.2,
+            Self::RenewFarBack => 0.45,
             Self::Stale => 0.5,
             Self::Stop => 0.75,
             Self::Kill => 0.9,

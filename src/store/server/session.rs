@@ -23,6 +23,8 @@ use crate::sys::{poll, user};
 
 /// For one request, unless the lease calls for less.
 const TIMEOUT: Duration = Duration::from_millis(1500);
+/// A waiter ahead that has changed has most likely been granted. A look just then would compete with the start of its job.
+const LOOK_DELAY: Duration = Duration::from_millis(1);
 
 pub struct Session<D: Driver> {
     /// The store as messages name it.
@@ -171,8 +173,9 @@ impl<D: Driver> Session<D> {
             () if written.is_empty() => LeaseChange::None,
             () => LeaseChange::Require,
         };
-        let mut changes = self.in_context(view.changes(&commit, snapshot.now, lease))?;
-        changes.may_have_other_rows = self.failed_connections > 0 || self.own.iter().any(|row| write_of(row).is_none());
+        // After a failure, the caller may have rows that it does not know of.
+        let may_have_other_rows = self.failed_connections > 0 || self.own.iter().any(|row| write_of(row).is_none());
+        let changes = Changes { may_have_other_rows, ..self.in_context(view.changes(&commit, snapshot.now, lease))? };
         if lease == LeaseChange::Begin {
             self.lease = Some(Lease { length: self.lease_length, renewed: asked });
         }
@@ -305,7 +308,13 @@ impl<D: Driver> Store for Session<D> {
             Watching::Polling(interval) => recheck = earliest([recheck, Some(Instant::now() + interval)]),
         }
         let tokens = rows.iter().map(|row| row.key.token()).collect();
-        let notices = self.listen(&tokens, fds, earliest([until, recheck]))?;
+        let mut notices = self.listen(&tokens, fds, earliest([until, recheck]))?;
+        let is_about_waiter = |notice: &Notice| {
+            watched.iter().any(|(_, record)| record.is_waiting() && *notice == Notice::Changed(record.token))
+        };
+        if !notices.is_empty() && notices.iter().all(is_about_waiter) {
+            notices.extend(self.listen(&tokens, fds, earliest([until, Some(Instant::after(LOOK_DELAY))]))?);
+        }
         self.only_holders_left = !notices.is_empty();
         for notice in &notices {
             match (notice, &mut self.last_view) {

@@ -81,5 +81,7 @@ fn the_record_of_revisions_does_not_get_a_key_for_each_name(kind: Kind) {
     let site = Site::start(kind, "");
     let script = "set -e; for n in $(seq 40); do mutex run $(seq -f $n-%g 64) -- true; done";
     site.store().sh(script).run().exits(0);
-    assert!(keys_but_history(&site).len() <= 1024);
+    // Names are filed in 1,024 shards, for each of which etcd has two keys.
+    let shards = keys_but_history(&site).into_iter().filter(|key| !key.contains("/written/")).count();
+    assert!(shards <= 1024 && keys_but_history(&site).len() <= 2 * shards);
 }

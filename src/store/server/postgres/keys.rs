@@ -49,6 +49,10 @@ pub fn only(name: &Name, key: Key) -> Range {
     id(name, key)..[id(name, key), vec![0]].concat()
 }
 
+pub fn lock(name: &Name) -> Range {
+    start(name, HOLDER)..start(name, WAITER + 1)
+}
+
 pub fn holders(name: &Name) -> Range {
     start(name, HOLDER)..start(name, WAITER)
 }

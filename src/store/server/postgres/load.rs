@@ -1,6 +1,7 @@
 //! Reading entries, and what their times say of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -19,6 +20,8 @@ const SAMPLING: u64 = 8;
 /// On each side of the caller's token.
 const SAMPLE_ROWS: usize = 32;
 const MOST_NEGLECTED: usize = 24;
+/// A caller's first read takes whole locks, if they have fewer rows than this. That is quicker to plan.
+const SMALL_LOCK: usize = 8;
 /// So that a look at the end of a time finds it over.
 const SLACK: Duration = Duration::from_millis(2);
 
@@ -53,6 +56,11 @@ impl Request {
             }
         }
         request
+    }
+
+    fn whole_if_small(names: &[Name]) -> Self {
+        let forward = names.iter().map(|name| (keys::lock(name), SMALL_LOCK)).collect();
+        Self { names: names.to_vec(), forward, ..Self::default() }
     }
 
     /// Any shard tells the time and the era, so there is always one.
@@ -238,12 +246,24 @@ impl Reply {
 
 impl Postgres {
     pub(super) async fn read(&mut self, query: &Query) -> Result<Loaded> {
-        let takes_sample = !self.has_loaded && self.token.bits().is_multiple_of(SAMPLING);
-        let request = Request { sample_near: takes_sample.then_some(self.token), ..Request::of(query) };
+        if let (Query::Locks { names, .. }, false) = (query, mem::replace(&mut self.has_loaded, true)) {
+            let sample_near = self.token.bits().is_multiple_of(SAMPLING).then_some(self.token);
+            let request = Request { sample_near, ..Request::whole_if_small(names) };
+            let reply = self.ask(&request).await?;
+            if reply.queues.values().all(|queue| queue.front.len() < SMALL_LOCK) {
+                return reply.into_loaded(&request);
+            }
+        }
+        let request = Request::of(query);
+        self.ask(&request).await?.into_loaded(&request)
+    }
+
+    /// Records first what it comes upon: a new era, or leases that have run out.
+    async fn ask(&mut self, request: &Request) -> Result<Reply> {
         let (schema, lease) = (self.schema(), self.settings.lease);
         let statement = request.statement(&schema);
         let mut reply = Reply::of(&self.run(&statement).await?)?;
-        if reply.lacks_shards(&request) {
+        if reply.lacks_shards(request) {
             self.run(&tidy::begin_era(&schema, lease)).await?;
             reply = Reply::of(&self.run(&statement).await?)?;
         }
@@ -251,7 +271,6 @@ impl Postgres {
             self.run(&tidy::end_leases(&schema, lease)).await?;
             reply = Reply::of(&self.run(&statement).await?)?;
         }
-        self.has_loaded = true;
-        reply.into_loaded(&request)
+        Ok(reply)
     }
 }
