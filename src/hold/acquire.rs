@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use super::entries::{self, Entries};
 use super::event::{Event, emit};
 use super::inspect::is_leaving;
-use super::link::{Link, ToFront};
+use super::link::{Link, Seniority, ToFront};
 use super::look::{Acquired, Look, look};
 use super::nesting::Nesting;
 use super::outcome::{Cause, Refusal, WaitDisplay};
@@ -32,20 +32,21 @@ pub struct Arrival<'a> {
     /// The caller's entry as a waiter.
     pub entry: Entry,
     pub began: Instant,
-    pub ticket: Option<Ticket>,
+    pub seniority: Option<Seniority>,
     pub display: &'a mut dyn WaitDisplay,
 }
 
 /// Unless it is granted, the caller has left its queues when this returns.
 pub fn acquire(entries: &mut Entries, link: &Link, arrival: Arrival, claimant: &mut dyn Claimant) -> Result<Acquired> {
-    let Arrival { request, entry, began, ticket, display } = arrival;
+    let Arrival { request, entry, began, seniority, display } = arrival;
     let terms = request.terms.clone();
     let entry = Entry {
         mode: terms.mode,
         priority: terms.priority,
         replace: terms.replace,
         any: terms.any,
-        ticket: ticket.unwrap_or(Ticket::MAX),
+        ticket: seniority.map_or(Ticket::MAX, |it| it.ticket),
+        since: seniority.map_or(entry.since, |it| it.since),
         ..entry
     };
     let authority = entries::own_authority(&*entries.store);
@@ -155,7 +156,7 @@ impl Acquirer<'_> {
         // It would stay behind in the caller's group.
         claimant.discard_process();
         link.leave_group();
-        link.send_quietly(&ToFront::Queued(claim.entry.ticket));
+        link.send_and_wake(&ToFront::Queued(Seniority { ticket: claim.entry.ticket, since: claim.entry.since }));
         // With no `--wait` this is no place to count on, so even a background caller stays to hear the outcome.
         if self.request.wait != Wait::No {
             claimant.queued();

@@ -6,11 +6,10 @@ use anyhow::{Result, bail};
 
 use super::entries::Entries;
 use super::event::{Event, emit};
-use super::link::{Abandoned, Handover, Link, Position, ToFront};
+use super::link::{Abandoned, Handover, Link, Placement, Seniority, ToFront};
 use super::outcome::Conclusion;
 use super::retry::Deadline;
 use crate::exit::Exit;
-use crate::model::queue::Ticket;
 use crate::model::release::{self, Departure};
 use crate::model::signals::{Receiver, WINDOW};
 use crate::model::snapshot::Scope;
@@ -41,8 +40,8 @@ pub trait Call {
 
     fn prepare(&self) -> Result<Entries>;
 
-    /// The whole life of the supervisor. `ticket` is that of an earlier try, whose place it keeps.
-    fn supervise(&mut self, entries: &mut Entries, link: &Link, ticket: Option<Ticket>) -> Result<Conclusion>;
+    /// The whole life of the supervisor. `seniority` is that of an earlier try, whose place it keeps.
+    fn supervise(&mut self, entries: &mut Entries, link: &Link, seniority: Option<Seniority>) -> Result<Conclusion>;
 
     /// Carries on in the front, with a job whose supervisor has died.
     fn take_over(
@@ -63,7 +62,7 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
     role::adopt_orphans();
     // A shell that execs `mutex` hands it its background jobs.
     let inherited = if process::has_children() { proc::children(front) } else { Vec::new() };
-    let mut ticket = None;
+    let mut seniority = None;
     for tries in 0.. {
         let is_last = tries >= RESTARTS && call.deadline().has_passed();
         std::thread::sleep(Duration::from_millis(u64::from(tries.saturating_sub(1).min(10)) * 10));
@@ -75,11 +74,11 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
         let Fork::Parent(supervisor) = process::fork().inspect_err(|_| entries.store.close())? else {
             drop(channel);
             // A KILL to the caller's group takes all who are in it, which is safe only if the job itself keeps its hold.
-            let position = if entries.store.proof_of_life().is_some() { Position::InGroup } else { Position::Apart };
-            let link = Link::new(theirs, front, callers, position)?;
+            let placement = if entries.store.proof_of_life().is_some() { Placement::InGroup } else { Placement::Apart };
+            let link = Link::new(theirs, front, callers, placement)?;
             role::rename(Role::Supervisor);
             role::adopt_orphans();
-            link.finish(&match call.supervise(&mut entries, &link, ticket) {
+            link.finish(&match call.supervise(&mut entries, &link, seniority) {
                 Err(error) if error.is::<Abandoned>() => process::exit(Exit::UNAVAILABLE),
                 Err(error) if error.is::<Restart>() && !is_last => {
                     emit(Event::StartingOver(&error));
@@ -95,7 +94,7 @@ pub fn run(call: &mut dyn Call, conclude: Conclude) -> Result<Exit> {
             supervisor,
             channel,
             signals: &mut signals,
-            ticket: &mut ticket,
+            seniority: &mut seniority,
             job: None,
             unsettled: Vec::new(),
             dying: None,
@@ -154,7 +153,7 @@ struct Front<'a> {
     supervisor: i32,
     channel: Channel<Report, ToFront>,
     signals: &'a mut FrontSignals,
-    ticket: &'a mut Option<Ticket>,
+    seniority: &'a mut Option<Seniority>,
     job: Option<Started>,
     /// The signals that the supervisor cannot have passed on yet.
     unsettled: Vec<Report>,
@@ -227,7 +226,10 @@ impl Front<'_> {
 
     fn read(&mut self, message: ToFront) -> Option<End> {
         match message {
-            ToFront::Queued(ticket) => *self.ticket = Some(ticket),
+            ToFront::Queued(seniority) => {
+                self.signals.call_queued();
+                *self.seniority = Some(seniority);
+            }
             ToFront::Started(id, handover) => {
                 self.signals.job_started(id.pid);
                 self.job = Some(Started { id, state: JobState::Running, handover });

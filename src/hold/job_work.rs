@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::event::{Event, emit};
-use super::link::{Handover, Link, Position, ToFront};
+use super::link::{Handover, Link, Placement, ToFront};
 use super::request::OnLost;
 use super::supervise::{HEAD_START, Progress, Work};
 use crate::exit::Exit;
@@ -77,7 +77,7 @@ impl<'a> JobWork<'a> {
     pub fn new(job: Job, front: FrontPlace<'a>, names: Vec<Name>, grace: Duration, on_lost: OnLost) -> Self {
         let (relay, term_receivers) = Default::default();
         let phase = Phase::Running;
-        let stands_in = matches!(front, FrontPlace::Linked(link) if link.position() == Position::InGroup);
+        let stands_in = matches!(front, FrontPlace::Linked(link) if link.placement() == Placement::InGroup);
         Self {
             job,
             front,

@@ -13,6 +13,7 @@ use crate::exit::Exit;
 use crate::model::entry::{Key, Ttl};
 use crate::model::name::Name;
 use crate::model::queue::Ticket;
+use crate::model::stamp::Stamp;
 use crate::process::group::CallersGroup;
 use crate::process::signals::Report;
 use crate::store::Lease;
@@ -29,7 +30,7 @@ const SUMMONING_TIME: Duration = Duration::from_millis(500);
 #[derive(Encode, Decode)]
 pub enum ToFront {
     #[n(0)]
-    Queued(#[n(0)] Ticket),
+    Queued(#[n(0)] Seniority),
     /// Asks for a `Report::Ready`.
     #[n(1)]
     SummonWitness,
@@ -56,6 +57,15 @@ pub enum ToFront {
     /// Exit once the supervisor has.
     #[n(10)]
     Exit(#[n(0)] Exit),
+}
+
+/// When a call joined its queue, which it keeps if it has to start over.
+#[derive(Clone, Copy, Encode, Decode)]
+pub struct Seniority {
+    #[n(0)]
+    pub ticket: Ticket,
+    #[n(1)]
+    pub since: Stamp,
 }
 
 /// All that another process needs to carry on with a hold.
@@ -105,13 +115,13 @@ pub struct Link {
     pub callers: CallersGroup,
     /// The supervisor's own signals.
     pub signals: SignalQueue,
-    position: Cell<Position>,
+    placement: Cell<Placement>,
     witness: Cell<Witness>,
 }
 
 /// Where the supervisor is when its job starts.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Position {
+pub enum Placement {
     /// In the caller's group, where it stands in for the witness. So a short job needs no witness.
     InGroup,
     /// In a session of its own, with the witness in place.
@@ -143,14 +153,14 @@ impl Link {
         channel: Channel<ToFront, Report>,
         front: i32,
         callers: CallersGroup,
-        position: Position,
+        placement: Placement,
     ) -> Result<Self> {
         let (signals, witness) = (SignalQueue::new()?, Witness::Missing.into());
-        Ok(Self { channel, front, callers, signals, position: position.into(), witness })
+        Ok(Self { channel, front, callers, signals, placement: placement.into(), witness })
     }
 
-    pub fn position(&self) -> Position {
-        self.position.get()
+    pub fn placement(&self) -> Placement {
+        self.placement.get()
     }
 
     /// For what the front need not know until something else wakes it.
@@ -225,14 +235,14 @@ impl Link {
 
     /// For a waiter, which must outlive a KILL to the caller's group to leave its queue.
     pub fn leave_group(&self) {
-        self.position.set(Position::Apart);
+        self.placement.set(Placement::Apart);
         self.callers.leave_group();
     }
 
     /// The last step before this job starts.
     pub fn make_way_for(&self, job: i32) -> Result<()> {
         self.check()?;
-        if self.position() == Position::Apart {
+        if self.placement() == Placement::Apart {
             self.callers.leave_session(Some(job)).context("cannot put the job in the caller's process group")?;
             self.summon_witness();
             while let Some(until) = self.witness_deadline() {
@@ -244,7 +254,7 @@ impl Link {
 
     /// For a `lock`, and for a supervisor that has stood in for the witness.
     pub fn leave_session(&self) -> nix::Result<()> {
-        self.position.set(Position::Apart);
+        self.placement.set(Placement::Apart);
         self.callers.leave_session(None)
     }
 

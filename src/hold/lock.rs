@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::acquire::{Arrival, acquire};
 use super::entries::{self, Entries};
 use super::front::{self, Call, Conclude};
-use super::link::{Handover, Link, ToFront};
+use super::link::{Handover, Link, Seniority, ToFront};
 use super::look::Acquired;
 use super::outcome::{Conclusion, WaitDisplay};
 use super::request::{Ownership, Request};
@@ -23,7 +23,6 @@ use crate::exit::Exit;
 use crate::model::entry::{Entry, Grant, Kind, Who};
 use crate::model::history::Outcome;
 use crate::model::name::Name;
-use crate::model::queue::Ticket;
 use crate::model::release::Departure;
 use crate::model::token::Token;
 use crate::process::ancestors;
@@ -101,12 +100,13 @@ impl Call for LockCall<'_> {
         Entries::prepare(&self.request.address, &self.request.names, self.request.terms.mode)
     }
 
-    fn supervise(&mut self, entries: &mut Entries, link: &Link, ticket: Option<Ticket>) -> Result<Conclusion> {
+    fn supervise(&mut self, entries: &mut Entries, link: &Link, seniority: Option<Seniority>) -> Result<Conclusion> {
         let program = self.script.owner.as_ref().map_or("mutex", |owner| &owner.program).to_owned();
         let who = Who { program, user: entries::own_user(&*entries.store), note: self.request.note.clone() };
         let process = Some(self.script.holder().map_or_else(|| identify(link.front), |owner| Ok(owner.handle.id))?);
         let entry = Entry { process, ..entries::plain_entry(entries.token, self.script.kind, who) };
-        let arrival = Arrival { request: self.request, entry, began: self.began, ticket, display: self.output.display };
+        let arrival =
+            Arrival { request: self.request, entry, began: self.began, seniority, display: self.output.display };
         let granted = match acquire(entries, link, arrival, &mut self.script)? {
             Acquired::Granted(granted) => granted,
             Acquired::Refused(refusal) => return Ok(Conclusion::Refused(refusal)),

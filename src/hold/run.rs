@@ -12,7 +12,7 @@ use super::entries::{self, Entries};
 use super::event::{Event, emit};
 use super::front::{self, Call, Conclude};
 use super::job_work::{FrontPlace, JobWork};
-use super::link::{Handover, Link, Position, ToFront};
+use super::link::{Handover, Link, Placement, Seniority, ToFront};
 use super::look::Acquired;
 use super::nesting::Nesting;
 use super::outcome::{Conclusion, Refusal, WaitDisplay};
@@ -27,7 +27,6 @@ use crate::model::entry::{Ending, Entry, Grant, Kind, Who};
 use crate::model::history::{self, Outcome};
 use crate::model::name::Name;
 use crate::model::period::{Due, Period};
-use crate::model::queue::Ticket;
 use crate::model::release::Departure;
 use crate::model::snapshot::Scope;
 use crate::model::stamp::Stamp;
@@ -130,7 +129,7 @@ impl Claimant for PendingJob<'_> {
         self.job.iter_mut().for_each(|job| _ = job.reap());
         self.job.take_if(|job| job.state != JobState::Running).into_iter().for_each(Job::discard);
         if self.job.is_none() {
-            if self.link.position() == Position::Apart {
+            if self.link.placement() == Placement::Apart {
                 self.link.summon_witness();
             }
             self.job =
@@ -173,13 +172,13 @@ impl Call for RunCall<'_> {
         Ok(entries)
     }
 
-    fn supervise(&mut self, entries: &mut Entries, link: &Link, ticket: Option<Ticket>) -> Result<Conclusion> {
+    fn supervise(&mut self, entries: &mut Entries, link: &Link, seniority: Option<Seniority>) -> Result<Conclusion> {
         let background_caller = self.background_caller.take();
         let name_bytes: usize = self.all_names.iter().map(|name| name.as_str().len() + 1).sum();
         let value_bytes = 2 * name_bytes + self.request.address.text().len() + 128;
         let mut pending =
             PendingJob { spec: self.spec, value_bytes, link, background_caller: background_caller.as_ref(), job: None };
-        let (mut job, hold) = match self.start(entries, link, ticket, &mut pending) {
+        let (mut job, hold) = match self.start(entries, link, seniority, &mut pending) {
             Ok(Start::Running(job, hold)) => (job, hold),
             Ok(Start::Never(conclusion)) => return Ok(conclusion),
             Err(error) => {
@@ -255,7 +254,7 @@ impl RunCall<'_> {
         &mut self,
         entries: &mut Entries,
         link: &Link,
-        ticket: Option<Ticket>,
+        seniority: Option<Seniority>,
         pending: &mut PendingJob,
     ) -> Result<Start> {
         if self.is_period_used_up(entries, link)? {
@@ -278,7 +277,7 @@ impl RunCall<'_> {
                 match acquire(
                     entries,
                     link,
-                    Arrival { request: &self.request, entry, began: self.began, ticket, display: self.display },
+                    Arrival { request: &self.request, entry, began: self.began, seniority, display: self.display },
                     pending,
                 )? {
                     Acquired::Granted(granted) => (entries.token, granted),

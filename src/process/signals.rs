@@ -15,7 +15,7 @@ use nix::unistd::getppid;
 use super::group::session_of;
 use crate::exit::Exit;
 use crate::model::signals::{Receiver, WINDOW};
-use crate::sys::clock::Instant;
+use crate::sys::clock::{Instant, earliest};
 use crate::sys::os::proc;
 use crate::sys::os::role::{self, Role};
 use crate::sys::os::signal_queue::{Delivery, Sender, SignalQueue};
@@ -24,6 +24,8 @@ use crate::sys::{poll, signal};
 
 /// How long a witness may take to answer on a loaded host. It takes longer only if it has been stopped.
 const ANSWER_TIME: Duration = Duration::from_millis(500);
+/// How long a call may take to get a free lock. It takes longer only if the store is in trouble.
+const STARTING_TIME: Duration = Duration::from_secs(1);
 /// What the front asks the witness, and what that answers after reporting all its signals so far.
 const ROLL_CALL: u8 = 0;
 
@@ -54,6 +56,8 @@ pub struct FrontSignals {
     /// The stop signal that came last, unless a CONT has since.
     suspension: Option<i32>,
     job_is_stopped: bool,
+    /// Until the call has queued or started its job, a stop signal waits, but no longer than this.
+    starting_until: Option<Instant>,
 }
 
 /// A process in the caller's group that does nothing but report the signals that it gets.
@@ -73,11 +77,21 @@ impl FrontSignals {
             was_witness_summoned: false,
             suspension: None,
             job_is_stopped: false,
+            starting_until: Some(Instant::after(STARTING_TIME)),
         })
     }
 
     pub fn job_started(&mut self, pid: i32) {
-        self.job = Some(pid);
+        (self.job, self.starting_until) = (Some(pid), None);
+        // A stop signal that came before the job is the job's too.
+        if let Some(stop) = self.suspension {
+            self.repeated.push(Report::Reached(Receiver::Front, stop, Instant::now()));
+            self.windows.push_back(Instant::after(WINDOW));
+        }
+    }
+
+    pub fn call_queued(&mut self) {
+        self.starting_until = None;
     }
 
     pub fn witness(&self) -> Option<i32> {
@@ -199,7 +213,8 @@ impl FrontSignals {
 
     /// The shell takes its terminal back only when its own child stops.
     pub fn follow_job_into_suspension(&mut self) {
-        if let Some(stop) = self.suspension.take_if(|_| self.job_is_stopped || self.job.is_none()) {
+        let is_waiting = self.job.is_none() && self.starting_until.is_none_or(Instant::has_passed);
+        if let Some(stop) = self.suspension.take_if(|_| self.job_is_stopped || is_waiting) {
             signal::suspend(stop);
         }
     }
@@ -207,7 +222,8 @@ impl FrontSignals {
     /// [`Self::take`] is due when one of these is ready, or at that time.
     pub fn wakers(&self) -> (Vec<BorrowedFd<'_>>, Option<Instant>) {
         let witness = self.witness.as_ref().map(|witness| witness.socket.as_fd());
-        (witness.into_iter().chain([self.queue.as_fd()]).collect(), self.windows.front().copied())
+        let due = earliest([self.windows.front().copied(), self.suspension.and(self.starting_until)]);
+        (witness.into_iter().chain([self.queue.as_fd()]).collect(), due)
     }
 }
 

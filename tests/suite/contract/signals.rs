@@ -1,6 +1,8 @@
 //! A signal sent to `mutex` alone is meant for the job.
 
-use crate::harness::{Launch, Process, Signal, Store, on_every_store};
+use std::time::{Duration, Instant};
+
+use crate::harness::{Launch, Process, Signal, Store, eventually, is_stopped, on_every_store, tests};
 
 on_every_store!(
     a_signal_reaches_the_job_once_and_the_hold_stands,
@@ -8,6 +10,8 @@ on_every_store!(
     a_job_that_exits_when_told_to_stop_takes_its_descendants_along,
     a_signal_that_kills_the_job_frees_the_lock,
 );
+
+tests!(a_stop_signal_while_mutex_starts_stops_the_job_too);
 
 /// A job that has run `setup`, and then idles in a way that lets its traps run.
 fn idle_job(store: &Store, setup: &str) -> Process {
@@ -58,5 +62,21 @@ fn a_signal_that_kills_the_job_frees_the_lock(store: &Store) {
         holder.mutex.signal(signal);
         holder.mutex.finish().dies_of(signal);
         store.assert_entries("a", 0, 0);
+    }
+}
+
+fn a_stop_signal_while_mutex_starts_stops_the_job_too() {
+    for micros in (0..3000).step_by(250) {
+        let store = Store::local();
+        let (began, mutex) = (Instant::now(), store.mutex("run a -- sleep 600").start());
+        std::thread::sleep(Duration::from_micros(micros));
+        mutex.signal_group(Signal::SIGTSTP);
+        eventually("mutex stops", || is_stopped(mutex.pid()));
+        // After a second without a job, it stops alone.
+        let was_in_time = began.elapsed() < Duration::from_secs(1);
+        eventually("the job stops, if it has been started", || {
+            let all = store.processes();
+            !was_in_time || all.len() == 1 || all.into_iter().filter(|&pid| is_stopped(pid)).count() == 2
+        });
     }
 }

@@ -32,7 +32,7 @@ impl Server {
         standby
     }
 
-    /// A PgBouncer in front of this PostgreSQL, with its defaults but for the pool mode.
+    /// A PgBouncer in front of this PostgreSQL, with its defaults but for the pool mode and the manual's one setting.
     pub fn pgbouncer(&self, address: SocketAddr, pool_mode: &str) -> Self {
         let line = format!("{} {} pgbouncer.ini", as_server(), program("pgbouncer"));
         let pooler = Self::new(address, &line, "process up");
@@ -41,7 +41,7 @@ impl Server {
             format!("* = host={} port={}", self.address.ip(), self.address.port()),
             "[pgbouncer]".into(),
             format!("listen_addr = {}\nlisten_port = {}\nunix_socket_dir =", address.ip(), address.port()),
-            format!("auth_type = trust\nauth_file = users\npool_mode = {pool_mode}\n"),
+            format!("auth_type = trust\nauth_file = users\npool_mode = {pool_mode}\nserver_login_retry = 1\n"),
         ];
         pooler.write_file("pgbouncer.ini", &settings.join("\n"));
         pooler.write_file("users", &format!("\"{}\" \"\"\n", superuser()));

@@ -106,7 +106,11 @@ impl Server {
     }
 
     pub fn wait_until_ready(&mut self) {
-        self.running.as_mut().unwrap().0.wait_until_says(self.ready_message);
+        self.wait_until_logged(self.ready_message);
+    }
+
+    pub fn wait_until_logged(&mut self, text: &str) {
+        self.running.as_mut().unwrap().0.wait_until_says(text);
     }
 
     /// Ends the server as a crash would, and keeps its files.

@@ -92,6 +92,8 @@ fn a_waiter_suspended_past_its_lease_does_not_run_beside_the_holder(kind: Kind) 
 
     host.signal_processes(Signal::SIGCONT);
     eventually("the waiter has queued again", || store.waiters("a").len() == 1);
+    let age = store.waiters("a")[0]["age_seconds"].as_f64().unwrap();
+    assert!((1.0..3600.0).contains(&age), "it has waited for {age} s");
     drop(second);
     sleeper.runs_alone();
 }

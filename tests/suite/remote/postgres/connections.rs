@@ -2,7 +2,7 @@
 
 use super::super::site::SHORT_LEASE;
 use super::{start, store_on};
-use crate::harness::{Launch, Server, Store, eventually, tests, unused_address};
+use crate::harness::{Launch, Server, Signal, Store, eventually, tests, unused_address};
 
 tests!(
     a_queue_of_150_goes_in_order_and_leaves_half_of_the_connections,
@@ -11,6 +11,7 @@ tests!(
     no_transaction_is_open_during_a_job,
     connections_are_closed_in_good_order,
     everything_works_behind_pgbouncer,
+    a_job_behind_pgbouncer_carries_on_through_a_restart,
     a_queue_longer_than_pgbouncers_limits_goes_in_order,
 );
 
@@ -113,6 +114,20 @@ fn everything_works_behind_pgbouncer() {
         // Nothing may stay behind in the sessions that the pooler lends to others.
         assert_eq!(site.server.psql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"), "0");
     }
+}
+
+fn a_job_behind_pgbouncer_carries_on_through_a_restart() {
+    let mut site = start("");
+    let mut pooler = site.server.pgbouncer(unused_address(), "transaction").started();
+    let store = Store::at(format!("{}?lease=14s", store_on(&pooler).address));
+    let (holder, waiter) = (store.hold("a"), store.queue("a"));
+    site.server.end_with(Signal::SIGINT);
+    // The first in line looks often, so PgBouncer has a login fail.
+    pooler.wait_until_logged("connect failed");
+    site.server.start();
+    store.assert_taken("a --wait 14");
+    holder.release();
+    waiter.granted().release();
 }
 
 fn a_queue_longer_than_pgbouncers_limits_goes_in_order() {
