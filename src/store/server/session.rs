@@ -84,6 +84,15 @@ impl<D: Driver> Session<D> {
 
     /// One try, on a new connection if there is none.
     fn call<T>(&mut self, request: impl AsyncFnOnce(&mut D) -> Result<T>) -> Result<T> {
+        self.call_beside(std::future::pending(), request)
+    }
+
+    /// [`Self::call`], unless an `earlier` request is answered first.
+    fn call_beside<T>(
+        &mut self,
+        earlier: impl Future<Output = Result<T>>,
+        request: impl AsyncFnOnce(&mut D) -> Result<T>,
+    ) -> Result<T> {
         let limit = self.time_limit();
         let runtime = match &mut self.runtime {
             Some(runtime) => runtime,
@@ -105,16 +114,46 @@ impl<D: Driver> Session<D> {
             *slot = Some(connection);
             Ok(answer)
         };
-        let result = runtime.block_on(async { tokio::time::timeout(limit, attempt).await });
+        let result = runtime.block_on(async {
+            tokio::select! {
+                biased;
+                Ok(answer) = earlier => Ok(Ok(answer)),
+                result = tokio::time::timeout(limit, attempt) => result,
+            }
+        });
         let result = result.unwrap_or_else(|_| Err(outage("it does not answer; check the server and the network")));
         if result.is_ok() {
             self.failing_since = None;
         } else {
-            self.failed_connections += 1;
-            self.failing_since.get_or_insert_with(Instant::now);
-            self.last_view = None;
+            self.note_failure();
         }
         self.in_context(result)
+    }
+
+    fn note_failure(&mut self) {
+        self.failed_connections += 1;
+        self.failing_since.get_or_insert_with(Instant::now);
+        self.last_view = None;
+    }
+
+    /// An old connection may have died unnoticed, and this may be the last chance, so a new one is tried too.
+    /// The server may also be only slow, and then it answers the first request first.
+    fn ask_to_renew(&mut self, own: &[RowId]) -> Result<Renewal> {
+        let (limit, renew) = (self.time_limit(), async |driver: &mut D| driver.renew(own).await);
+        let (Some(mut old), Some(runtime)) = (self.connection.take(), &self.runtime) else { return self.call(renew) };
+        let mut first = Box::pin(old.driver.renew(own));
+        let answer = runtime.block_on(async { tokio::time::timeout(limit, &mut first).await });
+        if !matches!(answer, Ok(Ok(_))) {
+            self.note_failure();
+        }
+        let renewal = match answer {
+            Ok(Ok(renewal)) => renewal,
+            Ok(Err(_)) => self.call(renew)?,
+            Err(_) => self.call_beside(&mut first, renew)?,
+        };
+        drop(first);
+        self.connection.get_or_insert(old);
+        Ok(renewal)
     }
 
     fn in_context<T>(&self, result: Result<T>) -> Result<T> {
@@ -341,10 +380,8 @@ impl<D: Driver> Store for Session<D> {
         // After a grant whose reply was lost, the caller cannot know which of a name's two rows is there.
         let is_certain = |row: &&RowId| self.own.iter().filter(|other| other.name == row.name).count() == 1;
         let own: Vec<_> = self.own.iter().filter(is_certain).cloned().collect();
-        let (sent, was_connected) = (Instant::now(), self.connection.is_some());
-        let mut attempt = || self.call(async |driver| driver.renew(&own).await);
-        // An old connection may have died unnoticed, and this may be the last chance.
-        let renewal = attempt().or_else(|error| if was_connected { attempt() } else { Err(error) })?;
+        let sent = Instant::now();
+        let renewal = self.ask_to_renew(&own)?;
         self.lease.iter_mut().filter(|_| renewal == Renewal::Extended).for_each(|lease| lease.renewed = sent);
         Ok(renewal)
     }

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use crate::harness::{Store, eventually, unused_address};
 
@@ -31,6 +32,8 @@ struct State {
     /// The most bytes that have come from the server between two requests.
     longest_reply: usize,
     reply_so_far: usize,
+    /// How long each reply takes.
+    delay: Duration,
     clients: Vec<TcpStream>,
     closed: bool,
 }
@@ -94,6 +97,10 @@ impl Proxy {
         self.shared.state.lock().unwrap().switched_to = Some(server);
     }
 
+    pub fn delay_replies(&self, delay: Duration) {
+        self.shared.state.lock().unwrap().delay = delay;
+    }
+
     pub fn longest_reply(&self) -> usize {
         self.shared.state.lock().unwrap().longest_reply
     }
@@ -145,7 +152,9 @@ impl Shared {
             if replies && state.link == Link::OneWay {
                 continue;
             }
+            let delay = if replies { state.delay } else { Duration::ZERO };
             drop(state);
+            thread::sleep(delay);
             if !self.lets_pass(replies) || to.write_all(&buffer[..length]).is_err() {
                 break;
             }

@@ -1,6 +1,7 @@
 //! A Redis that is full, busy, loading or failing to save, and one with a long queue.
 
 use std::fs;
+use std::time::Duration;
 
 use super::{assert_kept, redis, wait_for_info};
 use crate::harness::{Kind, LEASE, Launch, Store, eventually, tests};
@@ -8,6 +9,7 @@ use crate::remote::proxy::{Link, Proxy};
 use crate::remote::site::Site;
 
 tests!(
+    a_job_outlasts_a_server_that_is_slow_to_renew,
     a_full_server_is_an_outage_that_costs_nobody_a_lease,
     a_busy_server_is_an_outage,
     a_loading_server_is_an_outage,
@@ -151,4 +153,17 @@ fn a_lost_reply_to_an_early_release_spares_the_job() {
         holder.close_stdin();
         holder.finish().exits(0);
     }
+}
+
+/// A renewal is tried on a new connection after a sixth of the lease, and each reply takes longer than that.
+fn a_job_outlasts_a_server_that_is_slow_to_renew() {
+    let store = Store::of(Kind::Redis);
+    let (proxy, host) = Proxy::before(&Store::at(store.address.replace(&format!("={}s", LEASE.as_secs()), "=12s")));
+    let holder = host.hold("a --wait forever");
+    // By then it has nothing left to do but renew.
+    store.assert_taken("a --wait 3");
+    proxy.delay_replies(Duration::from_millis(2300));
+    store.assert_taken("a --wait 12");
+    proxy.delay_replies(Duration::ZERO);
+    holder.release();
 }
