@@ -40,8 +40,10 @@ impl Kind {
             Self::Etcd => Server::etcd(unused_address(), "").started(),
             Self::Postgres => {
                 let server = Server::postgres(unused_address(), "-c max_connections=400").started();
-                // Some tests call as that user.
-                server.psql("CREATE ROLE nobody LOGIN SUPERUSER");
+                // Some tests call as that user, who may also be the one that runs them.
+                server.psql(
+                    "DO $$ BEGIN CREATE ROLE nobody LOGIN SUPERUSER; EXCEPTION WHEN duplicate_object THEN END $$",
+                );
                 server
             }
         }

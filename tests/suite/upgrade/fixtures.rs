@@ -7,7 +7,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use serde::Deserialize;
 use xxhash_rust::xxh64::xxh64;
 
-use crate::harness::{Launch, Store, needs_program, on_every_released_store, tests};
+use crate::harness::{Launch, Store, needs_program, needs_root, on_every_released_store, tests};
 
 on_every_released_store!(holds_are_seen_and_honoured, a_detached_hold_is_unlocked_by_its_token, revisions_are_kept);
 tests!(the_holds_of_an_earlier_boot_are_over);
@@ -136,6 +136,10 @@ fn holds_are_seen_and_honoured(store: &Store) {
 }
 
 fn a_detached_hold_is_unlocked_by_its_token(store: &Store) {
+    // The hold is root's.
+    if store.is_local() {
+        needs_root();
+    }
     let fixture = Fixture::restored(store);
     store.mutex("unlock --token").arg(&fixture.detached_token).run().exits(0);
     store.assert_free("detached team/deploy");
