@@ -1,6 +1,7 @@
 //! Collects and runs the tests. The standard runner would report a test that cannot run as passed.
 
 use std::process::ExitCode;
+use std::sync::RwLock;
 use std::{env, panic, thread};
 
 use clap::Parser;
@@ -78,9 +79,21 @@ impl Test {
     }
 }
 
+/// A soak leaves no CPU time for a test beside it. So the soaks come last, and wait for all the others to end.
+fn is_soak(name: &str) -> bool {
+    name.starts_with("soak::")
+}
+
 /// Runs the test in a thread of its name, so that the message of a panic names the test.
 fn trial(name: String, test: impl FnOnce() + Send + 'static) -> Trial {
+    static OTHER_TESTS: RwLock<()> = RwLock::new(());
     Trial::ignorable_test(name.clone(), move || {
+        let _running = if is_soak(&name) {
+            drop(OTHER_TESTS.write());
+            None
+        } else {
+            Some(OTHER_TESTS.read())
+        };
         let Err(cause) = thread::Builder::new().name(name).spawn(test)?.join() else {
             return Ok(Completion::Completed);
         };
@@ -107,7 +120,7 @@ pub fn run() -> ExitCode {
     arguments.test_threads = arguments.test_threads.or(threads);
 
     let mut trials: Vec<Trial> = inventory::iter::<Test>().flat_map(Test::trials).collect();
-    trials.sort_by(|a, b| a.name().cmp(b.name()));
+    trials.sort_by_key(|trial| (is_soak(trial.name()), trial.name().to_owned()));
     // libtest-mimic takes one filter, where the standard runner takes several.
     if !more_filters.is_empty() {
         let filters = more_filters.into_iter().chain(arguments.filter.take());
