@@ -200,7 +200,7 @@ pub fn renew(selection: &Selection, ttl: Option<Duration>) -> Result<Vec<Name>> 
     let whole = selected.all(|_, record| named.iter().any(|hold| hold.record.token == record.token));
     // A step ends with the hold that it runs under, so its job would gain nothing from renewing the step alone.
     let is_under_step = |record: &Record| {
-        selection.token.is_none() && named.iter().any(|it| it.record.kind.is_step_under(record.token))
+        selection.token.is_none() && named.iter().any(|it| it.record.kind.under() == Some(record.token))
     };
     let under_steps = selected.all(|_, record| is_under_step(record) && record.is_working());
     if ttl.is_none() && named.iter().chain(&under_steps).any(|hold| hold.record.kind == Kind::Detached) {

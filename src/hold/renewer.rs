@@ -138,7 +138,7 @@ impl Renewer<'_> {
 
     fn read(&mut self) -> Result<()> {
         let Entries { token, store, flocks, .. } = &mut *self.entries;
-        let under = if let Kind::Step { under, .. } = self.kind { Some(under) } else { None };
+        let under = self.kind.under();
         let has_lease = store.lease().is_some();
         // What was read holds even if the commit's reply is lost.
         let mut news = None;

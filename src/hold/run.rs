@@ -231,7 +231,7 @@ enum Start {
 
 impl RunCall<'_> {
     fn is_step(&self) -> bool {
-        matches!(self.kind, Kind::Step { .. })
+        self.kind.under().is_some()
     }
 
     /// Drops the names that a hold above this call covers.

@@ -9,7 +9,7 @@ use super::inspect;
 use super::nesting::Nesting;
 use super::outcome::{Denial, FoundEntry, NotHeld};
 use super::request::{Request, Selection};
-use crate::model::entry::{Kind, State};
+use crate::model::entry::State;
 use crate::model::history::{Origin, PastHold};
 use crate::model::name::Name;
 use crate::model::snapshot::{Lock, Record, Snapshot};
@@ -74,7 +74,7 @@ impl Selected {
         let now = self.snapshot.now;
         let mut holds = self.permitted(|record| record.grant().is_some() && record.counts(now))?;
         if let Some(token) = holds.first().map(|hold| hold.record.token).filter(|_| self.selection.token.is_some()) {
-            holds.extend(self.all(|_, record| record.kind.is_step_under(token) && record.counts(now)));
+            holds.extend(self.all(|_, record| record.kind.under() == Some(token) && record.counts(now)));
         }
         Ok(holds)
     }
@@ -161,9 +161,7 @@ impl Selected {
         };
         let mut selected = Self::read(&selection, 0)?;
         let mut holds = selected.callers_holds()?;
-        holds.retain(|hold| {
-            matches!(hold.record.state, State::Held(_)) && !matches!(hold.record.kind, Kind::Step { .. })
-        });
+        holds.retain(|hold| matches!(hold.record.state, State::Held(_)) && hold.record.kind.under().is_none());
         selected.selection.names.clone_from(&request.names);
         if let Some(missing) = selected.missing(&holds).pop() {
             return Err(selected.deny(missing));

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::acquire::Claim;
-use super::entry::{Enclosing, Kind, Position};
+use super::entry::{Enclosing, Position};
 use super::name::Name;
 use super::queue::Ahead;
 use super::snapshot::{Lock, Record, Snapshot};
@@ -15,7 +15,7 @@ use super::token::Token;
 pub fn behind_own_run<'a>(claim: &Claim, names: &[Name], runs: &[&Record], all: &'a Snapshot) -> Option<&'a Name> {
     let own: Vec<_> = all.locks.iter().filter(|lock| names.contains(&lock.name)).collect();
     let held = own.iter().find(|lock| lock.holders(all.now).any(|it| runs.iter().any(|run| run.token == it.token)))?;
-    let holds = runs.iter().map(|run| if let Kind::Step { under, .. } = run.kind { under } else { run.token });
+    let holds = runs.iter().map(|run| run.kind.under().unwrap_or(run.token));
     let stuck = stuck_behind(holds.collect(), all);
     let shut = own.iter().filter(|lock| claim.is_blocked_by(lock, all.now, |record| stuck.contains(&record.token)));
     (shut.count() > names.len() - claim.needed(names.len())).then_some(&held.name)

@@ -118,8 +118,9 @@ impl Kind {
         }
     }
 
-    pub fn is_step_under(self, token: Token) -> bool {
-        matches!(self, Self::Step { under, .. } if under == token)
+    /// For a step, the hold that it runs under.
+    pub fn under(self) -> Option<Token> {
+        if let Self::Step { under, .. } = self { Some(under) } else { None }
     }
 }
 

@@ -59,7 +59,7 @@ fn record_end(snapshot: &Snapshot, lock: &Lock, record: &Record, outcome: Outcom
 }
 
 fn steps_under(lock: &Lock, token: Token) -> impl Iterator<Item = &Record> {
-    lock.records.iter().filter(move |record| record.kind.is_step_under(token))
+    lock.records.iter().filter(move |record| record.kind.under() == Some(token))
 }
 
 /// Tells a holder to stop its job. The first reason stands.

@@ -120,10 +120,7 @@ impl Status<'_> {
             revision: record.grant().map(|grant| grant.revision),
             slot: record.grant().map(|grant| grant.slot),
             options: queue_options(record),
-            under: match record.kind {
-                Kind::Step { under, .. } => Some(under.to_string()),
-                _ => None,
-            },
+            under: record.kind.under().map(|hold| hold.to_string()),
         }
     }
 

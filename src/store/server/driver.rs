@@ -163,8 +163,14 @@ pub struct Changes {
     /// A failure to append must not fail the rest, if there is any.
     pub appends: Vec<(Log, Vec<u8>)>,
     pub lease: LeaseChange,
-    /// Whether the caller's lease may cover rows besides those that are written.
-    pub may_have_other_rows: bool,
+    pub leased: Leased,
+}
+
+/// The rows that the caller's lease covers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Leased {
+    OnlyTheWritten,
+    PerhapsOthers,
 }
 
 pub struct RowWrite {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::driver::{Basis, Changes, LeaseChange, Loaded, Row, RowWrite, Shard, Timer};
+use super::driver::{Basis, Changes, LeaseChange, Leased, Loaded, Row, RowWrite, Shard, Timer};
 use crate::model::commit::{Commit, Condition, Write};
 use crate::model::entry::{Entry, Key, Kind, Retention};
 use crate::model::name::Name;
@@ -140,7 +140,7 @@ impl View {
         }
     }
 
-    pub fn changes(&self, commit: &Commit, now: Stamp, lease: LeaseChange) -> Result<Changes> {
+    pub fn changes(&self, commit: &Commit, now: Stamp, lease: LeaseChange, leased: Leased) -> Result<Changes> {
         let mut ledgers = BTreeMap::new();
         let mut conditions = commit.conditions.clone();
         for (name, revision) in &commit.revisions {
@@ -166,7 +166,7 @@ impl View {
             ledgers: ledgers.iter().map(|(&shard, ledger)| (shard, codec::encode(ledger))).collect(),
             appends: logs::items(&commit.history),
             lease,
-            may_have_other_rows: true,
+            leased,
         })
     }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::driver::{Changes, Driver, LeaseChange, Notice, Query, RowId, Saved, Watching, outage};
+use super::driver::{Changes, Driver, LeaseChange, Leased, Notice, Query, RowId, Saved, Watching, outage};
 use super::rows::{Unreadable, View};
 use crate::model::commit::{Commit, Write};
 use crate::model::entry::{Entry, Key};
@@ -214,7 +214,8 @@ impl<D: Driver> Session<D> {
         };
         // After a failure, the caller may have rows that it does not know of.
         let may_have_other_rows = self.failed_connections > 0 || self.own.iter().any(|row| write_of(row).is_none());
-        let changes = Changes { may_have_other_rows, ..self.in_context(view.changes(&commit, snapshot.now, lease))? };
+        let leased = if may_have_other_rows { Leased::PerhapsOthers } else { Leased::OnlyTheWritten };
+        let changes = self.in_context(view.changes(&commit, snapshot.now, lease, leased))?;
         if lease == LeaseChange::Begin {
             self.lease = Some(Lease { length: self.lease_length, renewed: asked });
         }
@@ -418,7 +419,7 @@ impl<D: Driver> Store for Session<D> {
             ledgers: Default::default(),
             appends: vec![(log, item)],
             lease: LeaseChange::None,
-            may_have_other_rows: true,
+            leased: Leased::PerhapsOthers,
         };
         self.send(&changes).map(drop)
     }

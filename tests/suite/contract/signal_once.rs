@@ -1,8 +1,9 @@
 //! However a signal is sent, the job gets it once: a second TERM aborts many a clean-up.
 
 use std::process::Command;
+use std::time::{Duration, Instant};
 
-use crate::harness::{Launch, Process, Signal, Store, needs_program, on_every_store, signal, signal_all};
+use crate::harness::{Launch, Process, Signal, Store, eventually, needs_program, on_every_store, signal, signal_all};
 
 on_every_store!(
     a_signal_to_the_process_group,
@@ -71,16 +72,26 @@ fn a_signal_to_the_process_group(store: &Store) {
 
 /// systemd signals the main process, and then the rest of the cgroup.
 fn a_signal_to_every_process_of_a_service(store: &Store) {
-    let mut job = Listener::start(&mut store.mutex("run a"));
-    store.process_named("lock-witness");
-    let mut all = store.processes();
-    for signal in SIGNALS {
-        signal_all(&all, signal);
-        job.gets_once(signal);
-        all.reverse();
-    }
-    store.assert_taken("a");
-    job.finish();
+    eventually("this test has sent its signals as quickly as systemd does", || {
+        let service = Store::at(&store.address);
+        let mut job = Listener::start(&mut service.mutex("run a --wait forever"));
+        service.process_named("lock-witness");
+        let mut all = service.processes();
+        for signal in SIGNALS {
+            let start = Instant::now();
+            signal_all(&all, signal);
+            // Signals that are this far apart may rightly be taken for two.
+            if start.elapsed() >= Duration::from_millis(25) {
+                job.finish();
+                return false;
+            }
+            job.gets_once(signal);
+            all.reverse();
+        }
+        store.assert_taken("a");
+        job.finish();
+        true
+    });
 }
 
 /// `timeout` signals its child and then its group. ALRM is how it learns that the time is up.

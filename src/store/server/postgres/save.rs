@@ -19,7 +19,7 @@ use crate::model::entry::Key;
 use crate::model::name::Name;
 use crate::model::token::Token;
 use crate::store::interface::Log;
-use crate::store::server::driver::{Changes, LeaseChange, RowWrite, Saved, Shard, Timer, Version};
+use crate::store::server::driver::{Changes, LeaseChange, Leased, RowWrite, Saved, Shard, Timer, Version};
 
 /// Another commit came first.
 const CONFLICTS: [SqlState; 3] =
@@ -221,7 +221,8 @@ impl<'a> Builder<'a> {
     }
 
     fn change_lease_of_other_rows(&mut self) {
-        let Some(end) = self.changes.may_have_other_rows.then(|| self.new_lease_end()).flatten() else { return };
+        let may_have_others = self.changes.leased == Leased::PerhapsOthers;
+        let Some(end) = may_have_others.then(|| self.new_lease_end()).flatten() else { return };
         let (schema, caller) = (&self.schema, self.parameters.bind(self.caller.0.to_vec()));
         let written = self.parameters.bind(old_rows(self.changes).into_keys().collect::<Vec<_>>());
         self.part(&format!(

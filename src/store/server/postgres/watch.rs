@@ -18,7 +18,7 @@ use crate::model::entry::Key;
 use crate::model::name::Name;
 use crate::model::queue::Place;
 use crate::store::interface::Log;
-use crate::store::server::driver::{Changes, LeaseChange, RowId, RowWrite, Shard, Timer, Watching};
+use crate::store::server::driver::{Changes, LeaseChange, Leased, RowId, RowWrite, Shard, Timer, Watching};
 use crate::sys::clock::Instant;
 
 /// Each notification wakes every backend that listens, so only this many of a queue do.
@@ -97,7 +97,7 @@ impl Postgres {
             ledgers: BTreeMap::new(),
             appends: vec![(Log::History(0), Vec::new())],
             lease: LeaseChange::End,
-            may_have_other_rows: false,
+            leased: Leased::OnlyTheWritten,
         };
         if let Some((_, place)) = self.own_place(rows) {
             let conditions = [Condition::NoNewHolder, Condition::NoNewWaiterAheadOf(place)];

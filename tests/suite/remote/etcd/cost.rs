@@ -23,14 +23,15 @@ fn a_join_and_a_hand_off_cost_no_more_in_a_long_queue() {
         // With this lease nobody renews meanwhile.
         let store = Store::at(format!("etcd://{}?lease=1h&prefix={length}", site.server.address));
         let mut holder = store.hold("a");
-        let mut queue: VecDeque<_> = (0..10).map(|_| store.queue("a")).collect();
-        // These are frozen, since a waiter that has waited long reads the queue once for its message.
+        // After a long wait, any other waiter would read the queue for its message.
+        let silent_waiter = || store.queue("a --on-locked succeed");
+        let mut queue: VecDeque<_> = (0..10).map(|_| silent_waiter()).collect();
         let crowd = Store::at(&store.address);
         let _crowd: Vec<_> = (0..length).map(|_| crowd.queue("a")).collect();
         crowd.suspend_mutex_processes();
         let before = bytes_sent(&site);
         for _ in 0..10 {
-            queue.push_back(store.queue("a"));
+            queue.push_back(silent_waiter());
             holder.release();
             holder = queue.pop_front().unwrap().granted();
         }
