@@ -9,7 +9,7 @@ use crate::harness::eventually;
 use crate::queue::{Holder, Queue};
 use crate::table::{growth, header, row, time};
 use crate::timing::{TRUE, interleave, mean, seconds, total};
-use crate::tool::{NAME, Pages, succeed};
+use crate::tool::{NAME, Pages, Tool, succeed};
 use crate::{job, proxy};
 
 pub fn server_queue(bench: &Bench) {
@@ -75,14 +75,15 @@ pub fn busy_lock(bench: &Bench) {
         let scripts = stores.iter().map(|mutex| script.split(';').map(|words| mutex.call(words)).collect());
         growth(&format!("`{script}`"), &total(bench.rounds(50), scripts.collect()), time);
     }
-    let cancels = stores.each_ref().map(|mutex| {
-        let mut cancel = mutex.call(&format!("cancel {NAME}"));
-        seconds(|| succeed(cancel.stderr(Stdio::null())))
-    });
-    growth(&format!("`cancel {NAME}`, once"), &cancels, time);
-    for queue in queues {
-        queue.drain();
-    }
+    // The waiters exit while `cancel` is still at work, so the two are timed together.
+    let cancel = |(mutex, queue): (&Tool, Queue)| {
+        seconds(|| {
+            succeed(mutex.call(&format!("cancel {NAME}")).stderr(Stdio::null()));
+            queue.drain();
+        })
+    };
+    let cancels: Vec<_> = stores.iter().zip(queues).map(cancel).collect();
+    growth(&format!("`cancel {NAME}`, until all have exited"), &cancels, time);
 }
 
 pub fn long_queue(bench: &Bench) {

@@ -10,9 +10,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::event::{Event, emit};
-use super::link::{Handover, Link, Placement, ToFront};
+use super::link::{Handover, Link, ToFront};
 use super::request::OnLost;
-use super::supervise::{HEAD_START, Progress, Work};
+use super::supervise::{Progress, Work};
 use crate::exit::Exit;
 use crate::model::entry::Ending;
 use crate::model::history::Outcome;
@@ -63,8 +63,6 @@ pub struct JobWork<'a> {
     on_lost: OnLost,
     phase: Phase,
     relay: Relay,
-    /// Set while the supervisor stands in for the witness: the end of the job's head start.
-    stands_in_until: Option<Instant>,
     reported_until: Option<Instant>,
     /// Whether TERM or INT has been sent to `mutex`.
     is_told_to_stop: bool,
@@ -77,7 +75,6 @@ impl<'a> JobWork<'a> {
     pub fn new(job: Job, front: FrontPlace<'a>, names: Vec<Name>, grace: Duration, on_lost: OnLost) -> Self {
         let (relay, term_receivers) = Default::default();
         let phase = Phase::Running;
-        let stands_in = matches!(front, FrontPlace::Linked(link) if link.placement() == Placement::InGroup);
         Self {
             job,
             front,
@@ -86,7 +83,6 @@ impl<'a> JobWork<'a> {
             on_lost,
             phase,
             relay,
-            stands_in_until: stands_in.then(|| Instant::after(HEAD_START)),
             reported_until: None,
             is_told_to_stop: false,
             term_receivers,
@@ -95,15 +91,12 @@ impl<'a> JobWork<'a> {
     }
 
     fn receive_signals(&mut self) {
-        let mut reports = Vec::new();
         let link = match &mut self.front {
-            FrontPlace::Here(signals) => {
-                reports = signals.take();
-                None
-            }
-            &mut (FrontPlace::Linked(link) | FrontPlace::Gone(link)) => Some(link),
+            FrontPlace::Here(signals) => return signals.take().into_iter().for_each(|report| self.act_on(report)),
+            &mut (FrontPlace::Linked(link) | FrontPlace::Gone(link)) => link,
         };
-        while let FrontPlace::Linked(link) = self.front {
+        let mut reports = Vec::new();
+        while let FrontPlace::Linked(_) = self.front {
             match link.receive() {
                 Received::Message(report) => reports.push(report),
                 Received::Nothing => break,
@@ -111,24 +104,13 @@ impl<'a> JobWork<'a> {
             }
         }
         // Its own signals are read after the front's reports and handled before them, so that the relay has them all when it decides.
-        let receiver = if self.stands_in_until.is_some() { Receiver::Witness } else { Receiver::Supervisor };
+        let receiver = if link.stand_in_due().is_some() { Receiver::Witness } else { Receiver::Supervisor };
         // It leaves before it reads them, so that none from its time in the group is read afterwards.
-        link.inspect(|link| self.end_stand_in_if_due(link));
-        let own = std::iter::from_fn(|| link?.signals.next());
+        link.end_stand_in_if_due();
+        let own = std::iter::from_fn(|| link.signals.next());
         let own = own.filter(|it| it.number != libc::SIGCHLD && it.sender != Sender::Process(self.job.id.pid));
         let own: Vec<_> = own.map(|it| Report::Reached(receiver, it.number, Instant::now())).collect();
         own.into_iter().chain(reports).for_each(|report| self.act_on(report));
-    }
-
-    /// After the job's head start the supervisor has a witness started, and then leaves the caller's group.
-    fn end_stand_in_if_due(&mut self, link: &Link) {
-        if self.stands_in_until.is_some_and(Instant::has_passed) {
-            link.summon_witness();
-            if link.witness_deadline().is_none() {
-                self.stands_in_until = None;
-                let _ = link.leave_session();
-            }
-        }
     }
 
     /// Only KILL ends the front unasked, and its sender meant the job.
@@ -254,8 +236,8 @@ impl Work for JobWork<'_> {
 
     fn wakers(&self) -> (Vec<BorrowedFd<'_>>, Option<Instant>) {
         let (mut fds, front_due) = match &self.front {
-            FrontPlace::Linked(link) => (vec![link.signals.as_fd(), link.as_fd()], None),
-            FrontPlace::Gone(link) => (vec![link.signals.as_fd()], None),
+            FrontPlace::Linked(link) => (vec![link.signals.as_fd(), link.as_fd()], link.stand_in_due()),
+            FrontPlace::Gone(link) => (vec![link.signals.as_fd()], link.stand_in_due()),
             FrontPlace::Here(signals) => signals.wakers(),
         };
         let phase_due = match &self.phase {
@@ -270,9 +252,7 @@ impl Work for JobWork<'_> {
                 due
             }
         };
-        let witness_deadline = if let FrontPlace::Linked(link) = self.front { link.witness_deadline() } else { None };
-        let stand_in_due = self.stands_in_until.map(|until| witness_deadline.unwrap_or(until));
-        (fds, earliest([front_due, phase_due, stand_in_due, self.job.recheck_at()]))
+        (fds, earliest([front_due, phase_due, self.job.recheck_at()]))
     }
 
     fn on_lost(&self) -> OnLost {

@@ -24,6 +24,8 @@ use crate::sys::os::signal_queue::SignalQueue;
 use crate::sys::process_id::ProcessId;
 use crate::sys::{poll, signal};
 
+/// For this long the supervisor puts off what can wait, so as not to compete with work that is starting.
+pub const HEAD_START: Duration = Duration::from_millis(2);
 /// How long the front may take to start a witness. It takes longer only if it has been stopped.
 const SUMMONING_TIME: Duration = Duration::from_millis(500);
 
@@ -119,11 +121,13 @@ pub struct Link {
     witness: Cell<Witness>,
 }
 
-/// Where the supervisor is when its job starts.
+/// Where the supervisor is, or will be once its job starts.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Placement {
-    /// In the caller's group, where it stands in for the witness. So a short job needs no witness.
+    /// In the caller's group, with no job yet.
     InGroup,
+    /// Still there, in place of the witness, for the job's head start that ends then. So a short job needs no witness.
+    StandingIn(Instant),
     /// In a session of its own, with the witness in place.
     Apart,
 }
@@ -229,7 +233,7 @@ impl Link {
     }
 
     /// While a witness is on its way: when to give up on it.
-    pub fn witness_deadline(&self) -> Option<Instant> {
+    fn witness_deadline(&self) -> Option<Instant> {
         if let Witness::Summoned(until) = self.witness.get() { Some(until).filter(|it| !it.has_passed()) } else { None }
     }
 
@@ -242,14 +246,32 @@ impl Link {
     /// The last step before this job starts.
     pub fn make_way_for(&self, job: i32) -> Result<()> {
         self.check()?;
-        if self.placement() == Placement::Apart {
-            self.callers.leave_session(Some(job)).context("cannot put the job in the caller's process group")?;
-            self.summon_witness();
-            while let Some(until) = self.witness_deadline() {
-                self.sleep(until.remaining())?;
-            }
+        if self.placement() == Placement::InGroup {
+            self.placement.set(Placement::StandingIn(Instant::after(HEAD_START)));
+            return Ok(());
+        }
+        self.callers.leave_session(Some(job)).context("cannot put the job in the caller's process group")?;
+        self.summon_witness();
+        while let Some(until) = self.witness_deadline() {
+            self.sleep(until.remaining())?;
         }
         Ok(())
+    }
+
+    /// While the supervisor stands in for the witness: when to call [`Self::end_stand_in_if_due`].
+    pub fn stand_in_due(&self) -> Option<Instant> {
+        let Placement::StandingIn(until) = self.placement() else { return None };
+        Some(self.witness_deadline().unwrap_or(until))
+    }
+
+    /// After the job's head start the supervisor has a witness started, and then leaves the caller's group.
+    pub fn end_stand_in_if_due(&self) {
+        if matches!(self.placement(), Placement::StandingIn(until) if until.has_passed()) {
+            self.summon_witness();
+            if self.witness_deadline().is_none() {
+                let _ = self.leave_session();
+            }
+        }
     }
 
     /// For a `lock`, and for a supervisor that has stood in for the witness.

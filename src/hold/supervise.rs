@@ -19,9 +19,6 @@ use crate::sys::clock::{Instant, earliest};
 use crate::sys::poll;
 use crate::sys::process_id::ProcessId;
 
-/// For this long the supervisor puts off what can wait, so as not to compete with work that is starting.
-pub const HEAD_START: Duration = Duration::from_millis(2);
-
 /// What a hold lasts for: a job, or a script.
 pub trait Work {
     /// Deals with whatever has happened.

@@ -52,7 +52,7 @@ impl Commit {
 
     /// A later write to the same entry takes the place of an earlier one.
     pub fn write(&mut self, name: &Name, before: Option<&Entry>, after: Option<Entry>) {
-        let is_same = |write: &&mut Write| before.is_some() && write.before.as_ref() == before && write.name == *name;
+        let is_same = |write: &&mut Write| write.name == *name && before.is_some() && write.before.as_ref() == before;
         match self.writes.iter_mut().find(is_same) {
             Some(earlier) => earlier.after = after,
             None => self.writes.push(Write { name: name.clone(), before: before.cloned(), after }),
