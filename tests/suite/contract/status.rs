@@ -1,7 +1,5 @@
 //! `status` as a table, as JSON and as an exit status.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, SystemTime};
 
 use nix::unistd::{User, gethostname, getuid};
@@ -114,9 +112,7 @@ fn the_pid_of_a_lock_is_its_owner_or_null(store: &Store) {
 }
 
 fn the_program_is_the_script_and_never_its_arguments(store: &Store) {
-    let script = store.path("deploy.sh");
-    fs::write(&script, "#!/bin/sh\nmutex lock \"$1-inner\"; read -r _").unwrap();
-    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    store.install_script("deploy.sh", "#!/bin/sh\nmutex lock \"$1-inner\"; read -r _");
     for (name, job) in [("direct", "./deploy.sh"), ("interpreted", "sh deploy.sh")] {
         let mut run = store.mutex(&format!("run {name} -- {job} {name} hunter2")).start();
         run.read_line();

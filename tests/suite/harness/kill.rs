@@ -57,12 +57,18 @@ pub fn signal_all(pids: &[u32], signal: Signal) {
     }
 }
 
-/// Returns when all are dead. All stop before any dies, so that none can react to the end of another.
+/// All stop before any dies, so that none can react to the end of another.
+pub fn stop_and_kill(pids: &[u32]) {
+    signal_all(pids, Signal::SIGSTOP);
+    // The oldest goes last, since its end may orphan a process group, whose members the kernel then continues.
+    signal_all(&pids.iter().rev().copied().collect::<Vec<_>>(), Signal::SIGKILL);
+}
+
+/// Returns when all are dead.
 #[track_caller]
 pub fn kill_at_once(pids: &[u32]) {
     assert!(!pids.is_empty(), "there is no process to kill");
-    signal_all(pids, Signal::SIGSTOP);
-    signal_all(pids, Signal::SIGKILL);
+    stop_and_kill(pids);
     eventually("the killed processes are gone", || !pids.iter().copied().any(is_alive));
 }
 

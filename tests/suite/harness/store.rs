@@ -8,6 +8,7 @@ use std::{env, fs, iter};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::kill::stop_and_kill;
 use super::{Kind, LEASE, Launch, Signal, binary, command, eventually, signal_all};
 
 /// Set to the scratch directory, this variable tells a test's descendants from all other
@@ -152,9 +153,9 @@ impl Store {
         eventually("the test's processes are gone", || {
             let gone = self.processes().is_empty();
             if !gone {
-                // All stop before any dies, so that none can react to the end of another.
+                // The second listing has any process that was started during the first.
                 self.signal_processes(Signal::SIGSTOP);
-                self.signal_processes(Signal::SIGKILL);
+                stop_and_kill(&self.processes());
             }
             gone
         });

@@ -42,9 +42,9 @@ fn a_hidden_job_holds_until_it_ends() {
 }
 
 fn a_hidden_job_whose_mutex_processes_were_killed_holds_until_it_ends() {
-    // This /proc lists only the processes of the test.
+    // This /proc lists only the processes of the test. The witness dies with the front, and may be gone before its turn.
     let kill = "pids=$(for pid in $(ls /proc); do [ ! /proc/$pid/exe -ef mutex ] || echo $pid; done)
-        kill -STOP $pids; kill -KILL $pids";
+        kill -STOP $pids; kill -KILL $pids || :";
     assert_holds_until_it_ends(JOB, kill);
 }
 

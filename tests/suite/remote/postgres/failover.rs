@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::super::site::SHORT_LEASE;
 use super::{start, store_on};
+use crate::harness::clock::zone_at_noon;
 use crate::harness::{Launch, Server, Signal, Store, eventually, tests, unused_address};
 
 tests!(
@@ -63,9 +64,14 @@ fn a_crash_loses_no_grant_and_no_success() {
     store.detach("detached");
     crash();
     store.assert_taken("detached");
-    store.mutex("run weekly --once-per 1week -- echo ran").run().exits(0).prints("ran\n");
+    store.mutex("run daily --once-per 1d -- echo ran").env("TZ", zone_at_noon()).run().exits(0).prints("ran\n");
     crash();
-    store.mutex("run weekly --once-per 1week --wait forever -- echo ran").run().exits(0).prints("");
+    store
+        .mutex("run daily --once-per 1d --wait forever -- echo ran")
+        .env("TZ", zone_at_noon())
+        .run()
+        .exits(0)
+        .prints("");
     holder.release();
 }
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::redis;
+use crate::harness::clock::zone_at_noon;
 use crate::harness::{Launch, tests};
 use crate::remote::site::SHORT_LEASE;
 
@@ -71,11 +72,11 @@ fn flushed_data_lets_no_jobs_overlap() {
 fn an_append_only_file_keeps_holds_and_periods_through_a_crash() {
     let mut site = redis("--appendonly yes --appendfsync always");
     let store = site.store();
-    store.mutex("run weekly --once-per 1week -- echo ran").run().exits(0).prints("ran\n");
+    store.mutex("run daily --once-per 1d -- echo ran").env("TZ", zone_at_noon()).run().exits(0).prints("ran\n");
     let token = store.detach("a");
     site.server.kill();
     site.server.start();
-    store.mutex("run weekly --once-per 1week -- echo ran").run().exits(0).prints("");
+    store.mutex("run daily --once-per 1d -- echo ran").env("TZ", zone_at_noon()).run().exits(0).prints("");
     store.assert_taken("a");
     store.mutex("unlock --token").arg(token).run().exits(0);
 }
