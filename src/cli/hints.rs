@@ -9,8 +9,8 @@ use clap::error::{ContextKind, ErrorKind};
 
 use super::definition::{self, Cli};
 use super::flock;
-use super::line::quote;
-use super::misreadings::Check;
+use super::line::{Line, quote};
+use super::misreadings::{self, Check};
 use super::names::Form;
 
 const SEPARATE: &str = "put -- before the command: mutex run NAME -- COMMAND";
@@ -81,6 +81,11 @@ fn unknown_option(option: &str, similar: &str, arguments: &[OsString]) -> Error 
         subcommand.get_arguments().flat_map(definition::spellings).any(|spelling| spelling == option)
     };
     let owners: Vec<_> = definition.get_subcommands().filter(takes_it).map(Command::get_name).collect();
+    let may_be_jobs =
+        called == Some("run") && (lacks_command || (owners.is_empty() && similar.is_empty()) || fix.is_some());
+    if let Some(line) = may_be_jobs.then(|| with_second_name_as_command(arguments)).flatten() {
+        return anyhow!("{option} is no option of mutex run; if it is the job's, write: {line}");
+    }
     match (fix, called) {
         (Some(fix), _) if lacks_command => anyhow!("{option} is an option of flock: {fix}; and {SEPARATE}"),
         (Some(fix), _) => anyhow!("{option} is an option of flock: {fix}"),
@@ -93,6 +98,14 @@ fn unknown_option(option: &str, similar: &str, arguments: &[OsString]) -> Error 
         (_, Some("run")) => anyhow!("unknown option {option}; if it is the job's, {SEPARATE}"),
         _ => anyhow!("unknown option {option}; see --help"),
     }
+}
+
+/// `mutex run db python3 -u job.py` has a program for its second name.
+fn with_second_name_as_command(arguments: &[OsString]) -> Option<Line> {
+    let line = Line::new(arguments);
+    let position = line.position_of_name(1);
+    (position + 1 < arguments.len() && misreadings::is_program(line.word(position)))
+        .then(|| line.insert(position, "--"))
 }
 
 fn unknown_command(typed: &str, similar: &str) -> Error {

@@ -64,10 +64,10 @@ impl fmt::Display for Line {
     }
 }
 
-/// As a shell would need it. A URL that may hold a password is left out.
+/// As a shell would need it. An address that may hold a password is left out.
 pub fn quote(word: &OsStr) -> String {
     let text = word.to_string_lossy();
-    if text.contains("://") && (text.contains('@') || text.contains("password=")) {
+    if (text.contains("://") && text.contains('@')) || text.to_lowercase().contains("password=") {
         return if text.starts_with("--store=") { "--store=URL" } else { "URL" }.into();
     }
     shlex::try_quote(&text).unwrap_or_default().into_owned()

@@ -22,6 +22,9 @@ use crate::process::owner::{self, SHELLS};
 /// The options that take a duration, by their fields in the definition.
 const DURATION_OPTIONS: &[&str] = &["wait", "ttl", "min_hold", "once_per", "grace", "succeeded_within"];
 
+/// Wherever one of these stands among the names, the job would run as the wrong user.
+const USER_SWITCHERS: [&str; 4] = ["doas", "runuser", "su", "sudo"];
+
 pub struct Check<'a> {
     /// The words after `mutex`.
     pub arguments: &'a [OsString],
@@ -78,7 +81,8 @@ impl Check<'_> {
             let is_shell = matches!(job, Job::ShellLine(_)) && SHELLS.iter().any(|shell| word.text == *shell);
             let what = match word.text {
                 text if is_executable(Path::new(text)) => "an executable file",
-                text if is_shell || (may_be_command && is_on_path(text)) => "a program",
+                text if is_shell || USER_SWITCHERS.iter().any(|it| text == *it) => "a program",
+                text if may_be_command && is_on_path(text) => "a program",
                 _ => continue,
             };
             let but = if job == Job::None { "mutex lock runs no command" } else { "the command goes after --" };
@@ -214,6 +218,10 @@ fn is_number_and_unit(number: &str, unit: &OsStr) -> bool {
     number.chars().all(|c| c.is_ascii_digit() || c == '.')
         && unit.chars().all(char::is_alphabetic)
         && duration::parse(&format!("1{unit}")).is_ok()
+}
+
+pub fn is_program(word: &OsStr) -> bool {
+    is_executable(Path::new(word)) || is_on_path(word)
 }
 
 fn is_executable(path: &Path) -> bool {

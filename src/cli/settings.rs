@@ -36,6 +36,7 @@ pub fn cancel(options: definition::Cancel, call: &Call) -> Result<Selection> {
     if options.token.is_none() {
         call.require_name("mutex cancel NAME")?;
     }
+    call.check().refuse_patterns()?;
     selection(options.token, call)
 }
 
@@ -49,6 +50,7 @@ pub fn pause(options: definition::Pause, call: &Call) -> Result<Pause> {
 
 pub fn resume(call: &Call) -> Result<Resume> {
     call.require_name("mutex resume NAME")?;
+    call.check().refuse_patterns()?;
     let Target { address, names, .. } = call.target()?;
     Ok(Resume { address, names })
 }

@@ -53,9 +53,10 @@ pub fn fallback(address: &Address, source: Source, names: &[Name]) -> Option<Add
 fn parse(text: &str, setting: &str) -> Result<Address> {
     let address = Address::parse(text)?;
     if matches!(address, Address::Directory(_)) && !names::is_path(text.as_ref()) && !Path::new(text).is_dir() {
+        // It is not repeated, since it may hold a password.
         ensure!(
-            !text.contains('@'),
-            "the store looks like a server's address; write it as a URL, such as redis://HOST"
+            !text.contains(['@', '=']),
+            "the store looks like a server's address; write it as a URL, such as redis://HOST or postgres://HOST/DATABASE"
         );
         ensure!(!text.starts_with('$'), "the shell did not expand '{text}'; write {setting}\"{text}\"");
         bail!(

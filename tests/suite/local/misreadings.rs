@@ -52,6 +52,9 @@ fn a_command_among_the_names() {
         ("mutex run ./f env - app -c 'echo ran'", "mutex run ./f -- env - app -c 'echo ran'"),
         ("mutex run db --wait 5 sh -c 'echo ran'", "mutex run db --wait 5 -- sh -c 'echo ran'"),
         ("mutex run db ksh -c 'echo ran'", "mutex run db -- ksh -c 'echo ran'"),
+        ("mutex run db sudo -s -- job", "mutex run db -- sudo -s -- job"),
+        ("mutex run db env -u HOME -- job", "mutex run db -- env -u HOME -- job"),
+        ("mutex run db -w 5 sh -x job.sh", "mutex run db -w 5 -- sh -x job.sh"),
         ("mutex run a b env A -- echo ran", "mutex run a b -- env A -- echo ran"),
         ("mutex run db ./job.sh -- full", "mutex run db -- ./job.sh -- full"),
         ("mutex run db job.sh -- full", "mutex run db -- job.sh -- full"),
@@ -91,7 +94,9 @@ fn a_unit_apart_from_its_number() {
 
 fn a_pattern_to_pause() {
     let store = store();
-    store.mutex("pause db deploy/*").run().exits(64).says("'deploy/*' is a pattern");
+    for command in ["pause", "resume", "cancel"] {
+        store.mutex(&format!("{command} db deploy/*")).run().exits(64).says("'deploy/*' is a pattern");
+    }
     store.assert_free("db");
     store.mutex("pause --name deploy/*").run().exits(0);
     store.assert_taken("deploy/*");
@@ -186,7 +191,12 @@ fn the_line_to_use_has_no_password() {
     assert_corrected(&[
         ("mutex run a a --store redis://:hunter2@db -- true", "mutex run a --store URL -- true"),
         ("mutex run a a --store=redis://db?password=hunter2 -- true", "mutex run a --store=URL -- true"),
+        ("mutex run a a --store 'Host=db;Password=hunter2' -- true", "mutex run a --store URL -- true"),
     ]);
+    run(&store(), "mutex status --store 'host=db password=hunter2'")
+        .exits(64)
+        .says("postgres://")
+        .never_shows("hunter2");
 }
 
 fn a_remedy_names_the_store_of_the_option() {
