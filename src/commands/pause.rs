@@ -7,8 +7,8 @@ use crate::exit::Exit;
 use crate::hold::control;
 use crate::model::name::{self, Name};
 use crate::report;
+use crate::report::as_word;
 use crate::report::holder::Holder;
-use crate::report::refusal::as_word;
 
 pub fn pause(Pause { address, names, note, ttl, wait }: Pause) -> Result<Exit> {
     let on_longer_pause = |name: &Name| {

@@ -10,7 +10,6 @@ use crate::model::entry::Kind;
 use crate::model::name::Name;
 use crate::report;
 use crate::report::holder::{FOREIGN, Holder};
-use crate::report::refusal::as_word;
 
 pub fn execute(settings: &Unlock) -> Result<Exit> {
     if settings.whose == Whose::Anyones {
@@ -56,7 +55,7 @@ fn force(selection: &Selection) -> Result<Exit> {
             let pause = Holder::new(pause, &survey.snapshot);
             report::say(format_args!(
                 "{name} is kept by {pause}; --force does not lift that, but {} does",
-                report::command(format_args!("resume {}", as_word(name)))
+                pause.remedy(name)
             ));
         } else if free.contains(name) {
             let hint = similar(name, &in_use)

@@ -98,6 +98,14 @@ struct Acquirer<'a> {
 
 impl Acquirer<'_> {
     fn run(&mut self, display: &mut dyn WaitDisplay) -> Result<Acquired> {
+        // Its first look ends other calls, so it must know beforehand whether it could ever go.
+        while self.request.terms.replace.is_some() {
+            match self.consider_nesting()? {
+                Next::Proceed => break,
+                Next::LookAgain => {}
+                Next::Refuse(refusal) => return Ok(Acquired::Refused(refusal)),
+            }
+        }
         let mut scope = None;
         loop {
             let had_joined = self.waiting.claim.has_joined;
@@ -141,7 +149,7 @@ impl Acquirer<'_> {
         let mut retry = Retry::new();
         loop {
             self.waiting.link.check()?;
-            if self.waiting.claimant.owner().is_some_and(|owner| owner.has_ended()) {
+            if self.waiting.claimant.callers().iter().any(|caller| caller.has_ended()) {
                 return Ok(Look::Done(Acquired::Refused(Refusal::OwnerEnded)));
             }
             match look(&mut self.waiting, scope) {

@@ -66,6 +66,8 @@ pub struct JobWork<'a> {
     reported_until: Option<Instant>,
     /// Whether TERM or INT has been sent to `mutex`.
     is_told_to_stop: bool,
+    /// Whether KILL to the front has cut the job short, which it may answer with any status.
+    is_cut_short: bool,
     /// Who besides the front has had a TERM, which says which of the job's processes have.
     term_receivers: Vec<Receiver>,
     pub has_run_unlocked: bool,
@@ -85,6 +87,7 @@ impl<'a> JobWork<'a> {
             relay,
             reported_until: None,
             is_told_to_stop: false,
+            is_cut_short: false,
             term_receivers,
             has_run_unlocked: false,
         }
@@ -116,6 +119,8 @@ impl<'a> JobWork<'a> {
     /// Only KILL ends the front unasked, and its sender meant the job.
     fn front_died(&mut self, link: &'a Link) {
         self.front = FrontPlace::Gone(link);
+        self.reap();
+        self.is_cut_short = self.job.exit().is_none();
         self.stop_tree(&[]);
     }
 
@@ -124,8 +129,9 @@ impl<'a> JobWork<'a> {
             Report::Reached(receiver, number, at) => {
                 self.relay.report(receiver, number, at.since_boot());
                 match (receiver, number) {
-                    (Receiver::Front, libc::SIGTERM | libc::SIGINT) => {
-                        self.is_told_to_stop |= !signal::is_ignored(number)
+                    (Receiver::Front, libc::SIGTERM | libc::SIGINT) if !signal::is_ignored(number) => {
+                        self.is_told_to_stop = true;
+                        self.job.note_sessions();
                     }
                     (Receiver::Witness | Receiver::Supervisor, libc::SIGTERM) => self.term_receivers.push(receiver),
                     _ => {}
@@ -169,7 +175,7 @@ impl<'a> JobWork<'a> {
 
     /// For a job that has ended, and may have left processes behind.
     fn follow_leftovers(&mut self, exit: Exit) -> Progress {
-        let over = Progress::Over(outcome_of(exit));
+        let over = self.over(exit);
         match self.phase {
             Phase::Running if self.job.roots().is_empty() => return over,
             Phase::Running => {
@@ -201,12 +207,13 @@ impl<'a> JobWork<'a> {
         }
         Progress::Running
     }
-}
 
-fn outcome_of(exit: Exit) -> Outcome {
-    match exit {
-        Exit::Code(code) => Outcome::Exited(code),
-        Exit::Signal(number) => Outcome::Killed(number),
+    fn over(&self, exit: Exit) -> Progress {
+        Progress::Over(match exit {
+            Exit::SUCCESS if self.is_cut_short => Outcome::Killed(libc::SIGKILL),
+            Exit::Code(code) => Outcome::Exited(code),
+            Exit::Signal(number) => Outcome::Killed(number),
+        })
     }
 }
 
@@ -218,13 +225,13 @@ impl Work for JobWork<'_> {
             let survivor = termination.advance(|| self.job.roots());
             self.reap();
             return match (survivor, self.job.exit()) {
-                (None, Some(exit)) => Progress::Over(outcome_of(exit)),
+                (None, Some(exit)) => self.over(exit),
                 (Some(survivor), Some(_)) => Progress::Leftover(survivor),
                 (_, None) => Progress::Running,
             };
         }
         match (self.job.exit(), &mut self.front) {
-            (Some(exit), _) if children == Children::None => Progress::Over(outcome_of(exit)),
+            (Some(exit), _) if children == Children::None => self.over(exit),
             (Some(exit), _) => self.follow_leftovers(exit),
             (None, FrontPlace::Here(signals)) => {
                 signals.follow_job_into_suspension();

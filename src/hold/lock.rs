@@ -55,9 +55,11 @@ pub struct Output<'a> {
 
 pub fn lock<'a>(request: &'a Request, ownership: Ownership, output: Output<'a>, conclude: Conclude) -> Result<Exit> {
     let script = match ownership {
-        Ownership::Caller => Script { owner: Some(owner::find()?), kind: Kind::Lock },
-        Ownership::Pid(pid) => Script { owner: Some(owner::named(pid)?), kind: Kind::Lock },
-        Ownership::Detached => Script { owner: owner::find().ok(), kind: Kind::Detached },
+        Ownership::Caller => Script::owned_by(owner::find()?),
+        Ownership::Pid(pid) => Script::owned_by(owner::named(pid)?),
+        Ownership::Detached => {
+            Script { owner: owner::find().ok(), shells_between: owner::shells_between(), kind: Kind::Detached }
+        }
     };
     front::run(&mut LockCall { request, script, output, began: Instant::now() }, conclude)
 }
@@ -65,10 +67,16 @@ pub fn lock<'a>(request: &'a Request, ownership: Ownership, output: Output<'a>, 
 struct Script {
     /// For a detached hold this is only the caller, whose end ends the wait.
     owner: Option<Owner>,
+    /// So does the end of one of these, such as the `sh -c` of a cancelled CI step.
+    shells_between: Vec<Handle>,
     kind: Kind,
 }
 
 impl Script {
+    fn owned_by(owner: Owner) -> Self {
+        Self { owner: Some(owner), shells_between: Vec::new(), kind: Kind::Lock }
+    }
+
     fn holder(&self) -> Option<&Owner> {
         self.owner.as_ref().filter(|_| self.kind == Kind::Lock)
     }
@@ -79,8 +87,8 @@ impl Claimant for Script {
         Ok(self.holder().map(|owner| owner.handle.id))
     }
 
-    fn owner(&self) -> Option<&Handle> {
-        self.owner.as_ref().map(|owner| &owner.handle)
+    fn callers(&self) -> Vec<&Handle> {
+        self.owner.iter().map(|owner| &owner.handle).chain(&self.shells_between).collect()
     }
 }
 

@@ -67,7 +67,7 @@ impl Nesting {
         for holder in all.locks.iter().flat_map(|lock| lock.holders(all.now)) {
             let Some(distance) = self.above(holder) else { continue };
             let position = self.ancestors.position(if distance == Distance::MAX { 0 } else { distance });
-            for token in holder.kind.under().into_iter().chain([holder.token]) {
+            for token in [holder.hold(), holder.token] {
                 within.extend(within.iter().all(|it| it.token != token).then_some(Enclosing { token, position }));
             }
         }

@@ -38,9 +38,9 @@ pub trait Claimant {
     /// Ends a process that [`Self::holder_process`] has made for a grant that failed.
     fn discard_process(&mut self) {}
 
-    /// A process whose end ends the wait.
-    fn owner(&self) -> Option<&Handle> {
-        None
+    /// The end of any of these ends the wait.
+    fn callers(&self) -> Vec<&Handle> {
+        Vec::new()
     }
 
     /// Told when it has a place in the queue.
@@ -121,7 +121,7 @@ impl<'a> Waiting<'a> {
         self.is_near = is_near;
         let is_unsure = !self.claim.entry.within.is_empty()
             || (*cause == Cause::Flock && self.claim.terms.any.is_some())
-            || self.claimant.owner().is_some_and(|owner| owner.fd().is_none());
+            || self.claimant.callers().iter().any(|caller| caller.fd().is_none());
         let settled = snapshot.settling.map(Instant::after);
         let deadline = self.deadline.0.filter(|_| *cause != Cause::Settling);
         look_at =
@@ -141,8 +141,8 @@ impl<'a> Waiting<'a> {
             }
             let until = earliest([look_at, prepare_at, show_at, self.renewal_due()]);
             let Entries { store, flocks, .. } = &mut *self.entries;
-            let owner = self.claimant.owner().and_then(Handle::fd);
-            let awaited: Vec<_> = flocks.awaited().into_iter().chain(owner).collect();
+            let callers = self.claimant.callers().into_iter().filter_map(Handle::fd);
+            let awaited: Vec<_> = flocks.awaited().into_iter().chain(callers).collect();
             let fds = [awaited.as_slice(), &[self.link.as_fd()]].concat();
             match store.wait(&watched, &fds, until) {
                 Ok(Wakeup::Changed) => return Ok(()),

@@ -291,16 +291,20 @@ fn replaces(claim: &Claim, other: &Record) -> bool {
 
 /// Ends the calls that a newcomer with `--replace` takes the place of. Returns whether there were any.
 ///
-/// Newcomers commit one after the other, so each sees all that came before it.
+/// Newcomers commit one after the other, so each sees all that came before it. Under a pause no
+/// job is stopped, since nothing could take its place.
 pub fn replace_earlier(claim: &Claim, snapshot: &Snapshot, commit: &mut Commit) -> bool {
+    let is_paused = || snapshot.locks.iter().flat_map(|lock| lock.holders(snapshot.now)).any(|it| it.is_pause());
+    let is_replaced = |other: &&Record| {
+        other.liveness == Liveness::Attended && replaces(claim, other) && (other.is_waiting() || !is_paused())
+    };
     let mut found = false;
     for lock in snapshot.locks.iter().filter(|lock| claim.terms.replace.is_some() && lock.find(claim.token()).is_none())
     {
         commit.require(&lock.name, Condition::NoNewWaiterAheadOf(Place::LAST));
         commit.require(&lock.name, Condition::NoNewHolder);
         let who = || claim.entry.who.abridged();
-        for other in lock.records.iter().filter(|other| other.liveness == Liveness::Attended && replaces(claim, other))
-        {
+        for other in lock.records.iter().filter(is_replaced) {
             found = true;
             if other.is_waiting() {
                 commit.replace(&lock.name, other, other.with_state(State::Withdrawn(Withdrawal::Replaced(who()))));

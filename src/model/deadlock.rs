@@ -15,9 +15,8 @@ use super::token::Token;
 pub fn behind_own_run<'a>(claim: &Claim, names: &[Name], runs: &[&Record], all: &'a Snapshot) -> Option<&'a Name> {
     let own: Vec<_> = all.locks.iter().filter(|lock| names.contains(&lock.name)).collect();
     let held = own.iter().find(|lock| lock.holders(all.now).any(|it| runs.iter().any(|run| run.token == it.token)))?;
-    let holds = runs.iter().map(|run| run.kind.under().unwrap_or(run.token));
-    let stuck = stuck_behind(holds.collect(), all);
-    let shut = own.iter().filter(|lock| claim.is_blocked_by(lock, all.now, |record| stuck.contains(&record.token)));
+    let stuck = stuck_behind(runs.iter().map(|run| run.hold()).collect(), all);
+    let shut = own.iter().filter(|lock| claim.is_blocked_by(lock, all.now, |record| stuck.contains(&record.hold())));
     (shut.count() > names.len() - claim.needed(names.len())).then_some(&held.name)
 }
 

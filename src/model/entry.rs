@@ -283,6 +283,11 @@ impl Entry {
         Place::new(self.priority, self.ticket, self.token)
     }
 
+    /// The token of the hold that it is part of.
+    pub fn hold(&self) -> Token {
+        self.kind.under().unwrap_or(self.token)
+    }
+
     pub fn key(&self) -> Key {
         match (&self.state, self.grant()) {
             (State::Paused(_), _) => Key::Holder(0, self.token),

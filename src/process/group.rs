@@ -8,7 +8,7 @@ use crate::model::signals::JobGroup;
 #[derive(Clone, Copy)]
 pub struct CallersGroup {
     pub group: i32,
-    session: i32,
+    pub session: i32,
 }
 
 impl CallersGroup {
@@ -47,11 +47,6 @@ impl CallersGroup {
         } else {
             JobGroup::Own
         }
-    }
-
-    /// Whether an orphan of this job is in a session of its own.
-    pub fn is_daemon(self, orphan: i32, job: i32) -> bool {
-        session_of(orphan).is_some_and(|session| ![self.session, job].contains(&session))
     }
 }
 

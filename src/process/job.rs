@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use anyhow::Result;
 use nix::errno::Errno;
 
-use super::group::CallersGroup;
+use super::group::{CallersGroup, session_of};
 use crate::exit::Exit;
 use crate::sys::clock::Instant;
 use crate::sys::exec::{Blueprint, Pending};
@@ -27,6 +27,10 @@ pub struct Job {
     strangers: Vec<i32>,
     /// Set where orphans do not come to this process: a variable that only the job's processes have.
     marker: Option<String>,
+    /// An orphan in one of these is no daemon.
+    sessions: Vec<i32>,
+    /// Whether it ignored HUP when it failed.
+    ignored_hangups: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,13 +57,14 @@ impl Job {
         callers: CallersGroup,
     ) -> Result<Self> {
         let pending = Pending::fork(&Blueprint { command, variables, value_bytes, inherited })?;
-        let id = process::identify(pending.pid)?;
-        Ok(Self { id, state: JobState::Running, callers, process: Some(pending), strangers: Vec::new(), marker: None })
+        let job = Self::adopt(process::identify(pending.pid)?, JobState::Running, callers, Vec::new());
+        Ok(Self { process: Some(pending), ..job })
     }
 
     /// A job that has become this process's child, since its supervisor died.
     pub fn adopt(id: ProcessId, state: JobState, callers: CallersGroup, strangers: Vec<i32>) -> Self {
-        Self { id, state, callers, process: None, strangers, marker: None }
+        let sessions = vec![callers.session, id.pid];
+        Self { id, state, callers, process: None, strangers, marker: None, sessions, ignored_hangups: false }
     }
 
     /// Gives a `NAME=VALUE` that only the job's processes have, to find them by if its orphans cannot be adopted.
@@ -96,7 +101,10 @@ impl Job {
     /// Brings [`Self::state`] up to date. Orphans that came to this process are reaped here too.
     pub fn reap(&mut self) -> Children {
         loop {
-            match reap_any() {
+            let reaped = reap_any(|failed| {
+                self.ignored_hangups |= failed == self.id.pid && ignores_hangups(failed);
+            });
+            match reaped {
                 Reaped::Child(pid, event) if pid == self.id.pid && self.exit().is_none() => {
                     self.state = match event {
                         ChildEvent::Ended(exit) => JobState::Ended(exit),
@@ -129,6 +137,23 @@ impl Job {
         }
     }
 
+    /// For a job that is told to stop. What runs below it now stays part of it, even if it is in
+    /// a session of its own, as under `su -c`, and is orphaned as the job ends.
+    pub fn note_sessions(&mut self) {
+        let mut unvisited: Vec<_> = self.roots().iter().map(|root| root.pid).collect();
+        // A child that has ended still shows its session, until it is reaped.
+        while let Some(pid) = unvisited.pop() {
+            self.sessions.extend(session_of(pid).filter(|session| !self.sessions.contains(session)));
+            // A nested call sees to its own job, and has adopted that job's daemons.
+            unvisited.extend(proc::children(pid).into_iter().filter(|&child| !is_supervisor(child)));
+        }
+    }
+
+    /// An orphan that is in a session of its own.
+    fn is_daemon(&self, pid: i32) -> bool {
+        pid != self.id.pid && session_of(pid).is_some_and(|session| !self.sessions.contains(&session))
+    }
+
     /// The job, and the orphans below it that are not daemons. All its other processes descend from these.
     pub fn roots(&self) -> Vec<ProcessId> {
         let mut seen = self.strangers.clone();
@@ -145,10 +170,10 @@ impl Job {
             }
             while let Some(pid) = orphans.pop() {
                 seen.push(pid);
-                if proc::info(pid).is_some_and(|it| it.has_role(Role::Supervisor)) {
+                if is_supervisor(pid) {
                     // A nested call's supervisor has a session of its own, but its job is still part of this one.
                     orphans.extend(proc::children(pid));
-                } else if pid == self.id.pid || !self.callers.is_daemon(pid, self.id.pid) {
+                } else if !self.is_daemon(pid) {
                     roots.extend(process::identify(pid).ok().filter(|&root| !process::has_ended_here(root)));
                 }
             }
@@ -157,13 +182,20 @@ impl Job {
 
     /// A process that the ended job has left running, other than a daemon or one under `nohup`.
     pub fn leftover(&self) -> Option<ProcessId> {
-        // If the job itself was under nohup, there is no telling.
-        let can_tell = !signal::is_ignored(libc::SIGHUP);
-        let is_under_nohup = |pid| can_tell && proc::info(pid).is_some_and(|it| it.ignores(libc::SIGHUP));
-        self.roots().into_iter().rev().find(|root| !is_under_nohup(root.pid))
+        // If the job itself ignored HUP, so do all its children, and there is no telling.
+        let can_tell = !self.ignored_hangups && !signal::is_ignored(libc::SIGHUP);
+        self.roots().into_iter().rev().find(|root| !(can_tell && ignores_hangups(root.pid)))
     }
 
     pub fn callers(&self) -> CallersGroup {
         self.callers
     }
+}
+
+fn is_supervisor(pid: i32) -> bool {
+    proc::info(pid).is_some_and(|process| process.has_role(Role::Supervisor))
+}
+
+fn ignores_hangups(pid: i32) -> bool {
+    proc::info(pid).is_some_and(|process| process.ignores(libc::SIGHUP))
 }

@@ -1,7 +1,7 @@
 //! Why `unlock`, `renew`, `cancel` or `run --token` did not act: the words of exit status 77.
 
+use super::as_word;
 use super::holder::{self, FOREIGN, Holder};
-use super::refusal::as_word;
 use super::{command, time};
 use crate::hold::outcome::{Denial, FoundEntry, NotHeld};
 use crate::model::duration;

@@ -1,6 +1,6 @@
 //! What happens along the way, in words.
 
-use super::refusal::as_word;
+use super::as_word;
 use super::{command, holder, note, say, step};
 use crate::hold::event::Event;
 use crate::model::name::list;

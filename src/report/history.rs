@@ -179,7 +179,8 @@ impl Listing<'_> {
             rows.extend(self.listed(history).map(|hold| (&history.name, hold, longest.unwrap_or_default())));
         }
         if rows.is_empty() {
-            return text + "No hold has ended yet.\n";
+            let has_none = self.histories.iter().all(|history| history.holds.is_empty());
+            return text + if has_none { "No hold has ended yet.\n" } else { "" };
         }
         rows.sort_by_key(|(_, hold, _)| Reverse(hold.started));
 

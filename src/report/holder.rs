@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::time;
+use super::{as_word, command, time};
 use crate::model::duration;
 use crate::model::entry::{Ending, Kind, Replace, State, User};
+use crate::model::name::Name;
 use crate::model::snapshot::{Liveness, Record, Snapshot};
 use crate::model::stamp::Stamp;
 use crate::sys;
@@ -118,6 +119,16 @@ impl<'a> Holder<'a> {
         self.record.process.filter(|_| has_process).map(|process| process.pid)
     }
 
+    /// The command that ends this hold or pause.
+    pub fn remedy(&self, name: &Name) -> String {
+        let has_unstoppable_job = self.record.liveness == Liveness::Orphaned && self.record.kind.grace().is_some();
+        match self.pid() {
+            Some(pid) if has_unstoppable_job => format!("kill {pid}"),
+            _ if self.record.is_pause() => command(format_args!("resume {}", as_word(name))),
+            _ => command(format_args!("unlock --force {}", as_word(name))),
+        }
+    }
+
     /// The grant, or else the call.
     pub fn since(&self) -> Stamp {
         self.record.grant().map_or(self.record.since, |grant| grant.at)
@@ -175,6 +186,9 @@ impl<'a> Holder<'a> {
             State::Leftovers(_, program) => {
                 let pid = self.pid().map(|pid| format!(" (pid {pid})")).unwrap_or_default();
                 Some(format!("{work} has ended but left {program}{pid} running, which keeps the lock"))
+            }
+            State::Stopping(_, ending) if self.record.liveness == Liveness::Orphaned => {
+                Some(format!("{work} ought to stop ({})", cause(ending)))
             }
             State::Stopping(_, ending) => Some(format!("{work} is being stopped ({})", cause(ending))),
             _ => None,

@@ -21,6 +21,9 @@ use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
+
+use crate::model::name::Name;
 
 #[derive(Clone, Copy, Default)]
 pub struct Volume {
@@ -68,6 +71,11 @@ pub fn printable(text: impl Display) -> String {
     escape(text, |c| c.escape_default().to_string())
 }
 
+/// The name as one word of a shell line.
+pub fn as_word(name: &Name) -> String {
+    shlex::try_quote(name.as_str()).map_or_else(|_| name.to_string(), Into::into)
+}
+
 /// One write, so that the lines of several callers do not mix. There is nowhere to report a failure.
 fn to_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
@@ -98,7 +106,9 @@ pub fn step(message: impl Display) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    say(format_args!("{error:#}"));
+    let is_blocked = matches!(error.downcast_ref(), Some(Errno::EPERM | Errno::ENOSYS));
+    let cause = if is_blocked { "; a system call is blocked here, perhaps by a seccomp filter" } else { "" };
+    say(format_args!("{error:#}{cause}"));
 }
 
 /// Unlike std's stdout, this reports a closed descriptor.

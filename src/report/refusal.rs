@@ -6,19 +6,14 @@ use std::path::Path;
 use nix::errno::Errno;
 
 use super::holder::{self, Holder};
-use super::{command, waiting};
+use super::{as_word, command, waiting};
 use crate::hold::outcome::{Refusal, Standing};
 use crate::hold::request::{OnLost, Request, Wait};
 use crate::model::deadlock::CycleStep;
 use crate::model::duration;
 use crate::model::entry::{Ending, Who, Withdrawal};
-use crate::model::name::{self, Name};
+use crate::model::name;
 use crate::model::snapshot::{Record, Snapshot};
-
-/// The name as one word of a shell line.
-pub fn as_word(name: &Name) -> String {
-    shlex::try_quote(name.as_str()).map_or_else(|_| name.to_string(), Into::into)
-}
 
 pub fn explain(refusal: &Refusal, request: &Request) -> String {
     match refusal {
@@ -67,8 +62,10 @@ fn remedy(standing: &Standing) -> Option<String> {
     let snapshot = standing.snapshot.as_ref()?;
     let (lock, name) = (&snapshot.locks[0], as_word(&standing.name));
     Some(match lock.holders(snapshot.now).next() {
-        Some(pause) if pause.is_pause() => command(format_args!("resume {name}")) + " would lift the pause",
-        Some(_) => command(format_args!("unlock --force {name}")) + " would end the hold",
+        Some(holder) => {
+            let effect = if holder.is_pause() { " would lift the pause" } else { " would end the hold" };
+            Holder::new(holder, snapshot).remedy(&lock.name) + effect
+        }
         None => {
             let first = lock.waiters_ahead(standing.place).find(|waiter| waiter.counts(snapshot.now))?;
             command(format_args!("cancel {name} --token {}", first.token)) + " would withdraw that waiter"

@@ -184,17 +184,9 @@ fn add_row(name: &Name, state: String, holder: &Holder, table: &mut Table) {
     let mut details = queue_options(record).words();
     details.extend(who.note.iter().map(|note| format!("\"{note}\"")));
     details.extend(holder.remarks());
-    details.extend(remedy(name, holder).map(|command| format!("to end it: {command}")));
-    table.push(&cells, &details);
-}
-
-/// The command that ends an entry which keeps its lock with no ordinary work behind it.
-fn remedy(name: &Name, holder: &Holder) -> Option<String> {
-    let name = shlex::try_quote(name.as_str()).ok()?;
-    match (holder.phase(), holder.record.liveness) {
-        (Phase::Paused, _) => Some(command(format_args!("resume {name}"))),
-        (Phase::Leftovers | Phase::Lingering, _) => Some(command(format_args!("unlock --force {name}"))),
-        (Phase::Held, Liveness::Orphaned) => holder.pid().map(|pid| format!("kill {pid}")),
-        _ => None,
+    let has_no_ordinary_work = matches!(holder.phase(), Phase::Paused | Phase::Leftovers | Phase::Lingering);
+    if has_no_ordinary_work || record.liveness == Liveness::Orphaned {
+        details.push(format!("to end it: {}", holder.remedy(name)));
     }
+    table.push(&cells, &details);
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use nix::errno::Errno;
-use nix::sys::wait::{Id, WaitPidFlag, waitid};
-use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::clock::{Instant, backoff};
 use super::{os, signal};
@@ -59,9 +59,16 @@ pub enum Reaped {
     NoChildren,
 }
 
-/// Never waits.
-pub fn reap_any() -> Reaped {
-    wait(-1, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)
+/// Never waits. A child that has failed is first given to `inspect`, while /proc still shows it.
+pub fn reap_any(inspect: impl FnOnce(i32)) -> Reaped {
+    let changes = WaitPidFlag::WNOHANG | WaitPidFlag::WSTOPPED | WaitPidFlag::WCONTINUED;
+    let next = waitid(Id::All, changes | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
+    match next {
+        Ok(WaitStatus::StillAlive) => return Reaped::NothingNew,
+        Ok(WaitStatus::Exited(child, 1..)) => inspect(child.as_raw()),
+        _ => {}
+    }
+    wait(next.ok().and_then(|status| status.pid()).map_or(-1, Pid::as_raw), changes.bits())
 }
 
 /// Never waits.

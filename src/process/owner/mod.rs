@@ -82,6 +82,13 @@ pub fn reach() -> usize {
     search().map_or(usize::MAX, |caller| caller.generations_up)
 }
 
+/// The shells between this call and its owner.
+pub fn shells_between() -> Vec<Handle> {
+    let between = proc::lineage(own_pid()).take(reach()).skip(1);
+    let shells = between.filter(|process| Command::of(process).is_shell());
+    shells.filter_map(|shell| Handle::open(process::identify_read(&shell).ok()?)).collect()
+}
+
 /// The file that the calling shell or interpreter runs.
 pub fn calling_script() -> Option<PathBuf> {
     let caller = search()?;

@@ -126,7 +126,8 @@ pub fn has_one_name(file: &Metadata) -> bool {
 pub fn explain(error: Errno) -> anyhow::Error {
     let fix = match error {
         Errno::ENOENT => return Restart("its files were deleted just now; run this call again").into(),
-        Errno::EACCES | Errno::EPERM => "ask its owner for access, or choose another --store",
+        Errno::EACCES => "ask its owner for access, or choose another --store",
+        Errno::EPERM => "either a seccomp filter blocks a system call here, or the store's owner must give you access",
         Errno::EROFS => "mount it writable, or choose another --store",
         Errno::ENOSPC | Errno::EDQUOT => "free some space there, or choose another --store",
         Errno::ENOTDIR | Errno::ELOOP => {

@@ -60,8 +60,10 @@ const IDENTITY_BITS: u32 = 16;
 const NAME_BITS: u32 = 24;
 
 /// A store with this file has been seen with no holder left from an earlier directory. It no
-/// longer heeds its anchors, on which anyone can put marks.
-const SETTLED: &str = "mutex-settled";
+/// longer heeds its anchors, on which anyone can put marks. The number keeps a copy from passing for it.
+fn settled_file(directory_inode: u64) -> String {
+    format!("mutex-settled-{directory_inode}")
+}
 
 struct Anchor {
     directory: File,
@@ -102,7 +104,8 @@ pub struct Anchors {
     anchors: Vec<Anchor>,
     /// `None` if the store's directory does not exist.
     identity: Option<u64>,
-    origin: Origin,
+    /// `None` for a store that always heeds its anchors.
+    settled_file: Option<String>,
 }
 
 impl Anchors {
@@ -122,8 +125,10 @@ impl Anchors {
             }
         };
         let found = directory.map(|directory| directory.0.metadata()).transpose()?;
-        let identity = found.map(|it| (xxh64(&it.dev().to_le_bytes(), 0) ^ it.ino()) % (1 << IDENTITY_BITS));
-        Ok(Self { anchors, identity, origin: location.origin })
+        let identity = found.as_ref().map(|it| (xxh64(&it.dev().to_le_bytes(), 0) ^ it.ino()) % (1 << IDENTITY_BITS));
+        // Every user may take any name in the default store, so its anchors give nobody more power.
+        let settled_file = found.filter(|_| location.origin == Origin::Given).map(|it| settled_file(it.ino()));
+        Ok(Self { anchors, identity, settled_file })
     }
 
     fn own_bytes(&self, name: &Name) -> impl Iterator<Item = (&File, u64)> {
@@ -141,15 +146,14 @@ impl Anchors {
 
     /// Whether another directory of this store has a holder of one of these names, or of any if none is given.
     pub fn is_held_elsewhere(&self, directory: Option<&Directory>, names: &[&Name]) -> bool {
-        // Every user may take any name in the default store, so its anchors give nobody more power.
-        let may_settle = directory.filter(|_| self.origin == Origin::Given);
-        if may_settle.is_some_and(|directory| directory.open_any(SETTLED, OFlag::O_RDONLY).is_ok()) {
+        let may_settle = directory.zip(self.settled_file.as_deref());
+        if may_settle.is_some_and(|(directory, file)| directory.open_any(file, OFlag::O_RDONLY).is_ok()) {
             return false;
         }
         let each = self.anchors.iter().map(|anchor| (anchor, anchor.identities_besides(self.identity)));
         let others: Vec<_> = each.flat_map(|(anchor, found)| found.into_iter().map(move |it| (anchor, it))).collect();
-        if let Some(directory) = may_settle.filter(|_| others.is_empty()) {
-            let _ = directory.open_plain(SETTLED, OFlag::O_RDONLY, Some(Writers::Everyone));
+        if let Some((directory, file)) = may_settle.filter(|_| others.is_empty()) {
+            let _ = directory.open_plain(file, OFlag::O_RDONLY, Some(Writers::Everyone));
         }
         others.into_iter().any(|(anchor, identity)| {
             let mut bytes = names.iter().map(|name| anchor.byte(identity, name));

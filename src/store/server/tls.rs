@@ -60,6 +60,7 @@ pub fn explain(error: impl Display, host: &str) -> Option<anyhow::Error> {
         "has no subject alternative name"
     } else {
         let cure = "give ?cacert=FILE for a private CA or a self-signed certificate, and cert and key if the server wants them";
+        let text = text.replace("Other(OtherError(CaUsedAsEndEntity))", "it is self-signed, and not trusted");
         return text.to_lowercase().contains("certificate").then(|| anyhow!("{text}; {cure}"));
     };
     let kind = if host.parse::<IpAddr>().is_ok() { "IP" } else { "DNS" };

@@ -7,6 +7,7 @@ use std::path::Path;
 use nix::sys::stat::{major, minor};
 use nix::sys::statfs::fstatfs;
 use procfs::process::{MountInfo, Process};
+use procfs::{FromBufRead, Lock, LockType, Locks};
 
 /// Their locks and FIFOs do not reach other hosts, or cannot be relied on to. The numbers are statfs(2)'s.
 const NETWORK: [(u32, &str); 15] = [
@@ -77,9 +78,21 @@ pub fn is_private_to_service(path: &Path) -> bool {
 
 /// The pids that hold flock(2) on a file. Trying the lock instead could lock someone out.
 pub fn flock_holders(file: &Metadata) -> Vec<Option<i32>> {
+    const MOST_LISTINGS: usize = 10;
     let place = (major(file.dev()), minor(file.dev()), file.ino());
-    // The kernel lists them a page at a time, and skips some if others go meanwhile.
-    let locks = (0..3).flat_map(|_| procfs::locks().unwrap_or_default());
-    let on_file = locks.filter(|lock| (u64::from(lock.devmaj), u64::from(lock.devmin), lock.inode) == place);
-    on_file.filter(|lock| lock.lock_type == procfs::LockType::FLock).map(|lock| lock.pid).collect()
+    let is_on_file = |lock: &&Lock| {
+        lock.lock_type == LockType::FLock && (u64::from(lock.devmaj), u64::from(lock.devmin), lock.inode) == place
+    };
+    // The kernel lists them a page at a time, and skips some if others go meanwhile. So "none" needs two listings that agree.
+    let mut last = None;
+    for _ in 0..MOST_LISTINGS {
+        let listing = std::fs::read("/proc/locks").unwrap_or_default();
+        let locks = Locks::from_buf_read(listing.as_slice()).map(|locks| locks.0).unwrap_or_default();
+        let holders: Vec<_> = locks.iter().filter(is_on_file).map(|lock| lock.pid).collect();
+        if !holders.is_empty() || last.as_ref() == Some(&listing) {
+            return holders;
+        }
+        last = Some(listing);
+    }
+    Vec::new()
 }

@@ -11,6 +11,8 @@ on_every_store!(
     kill_to_the_group_in_the_first_moments_of_the_job,
     kill_to_mutex_reaches_a_worker_that_is_orphaned_or_in_its_own_session,
     kill_by_name,
+    term_to_mutex_reaches_a_worker_in_a_session_below_the_job,
+    term_to_mutex_spares_the_daemon_of_a_nested_run,
     kill_by_command_line,
     the_oom_killer_picks_any_process_of_mutex,
     kill_to_mutex_gives_the_job_term_and_its_grace,
@@ -101,6 +103,22 @@ fn kill_to_mutex_reaches_a_worker_that_is_orphaned_or_in_its_own_session(store: 
     for job in ["(./worker &); sleep 600", "setsid --wait ./worker; :"] {
         Victim::start(store, job).assert_followed_safely(store, |victim| victim.mutex.signal(Signal::SIGKILL));
     }
+}
+
+/// As under `su -c`, the worker is orphaned in another session when the job ends.
+fn term_to_mutex_reaches_a_worker_in_a_session_below_the_job(store: &Store) {
+    for job in ["exec setsid --fork --wait ./worker", "setsid ./worker & wait"] {
+        Victim::start(store, job).assert_followed_safely(store, |victim| victim.mutex.signal(Signal::SIGTERM));
+    }
+}
+
+fn term_to_mutex_spares_the_daemon_of_a_nested_run(store: &Store) {
+    let job = r#"echo "$(setsid sh -c 'sleep 600 >/dev/null 2>&1 & echo $!')"; exec sleep 600"#;
+    let mut holder = store.mutex("run a -- mutex run b -c").arg(job).start();
+    let daemon = holder.read_line().parse().unwrap();
+    holder.signal(Signal::SIGTERM);
+    holder.finish().dies_of(Signal::SIGTERM);
+    assert!(is_alive(daemon));
 }
 
 /// What `pkill -9 -x mutex` and `pkill -9 mutex` do.

@@ -24,6 +24,7 @@ fn the_table_lists_the_newest_first_with_outcomes_and_counts(store: &Store) {
     let _holder = store.hold("nightly-import");
     (0..2).for_each(|_| store.assert_taken("nightly-import"));
 
+    store.mutex("history -n 0").run().exits(0).never_shows("No hold");
     let table = store.mutex("history").run().exits(0).says_nothing().never_shows("\x1b");
     let table = table.shows("exit 3").shows("v2").shows("forced by ").shows("1 call locked out");
     let table = table.shows("'nightly-import': 2 calls locked out");

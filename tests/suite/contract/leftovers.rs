@@ -12,6 +12,7 @@ on_every_store!(
     a_daemon_is_no_leftover,
     what_runs_under_nohup_is_no_leftover,
     nohup_around_mutex_does_not_excuse_the_leftovers,
+    a_job_that_ignores_hangups_itself_does_not_excuse_its_leftovers,
     the_ttl_stops_leftovers,
     force_stops_leftovers,
     leftovers_outlast_the_callers_process_group,
@@ -104,6 +105,12 @@ fn what_runs_under_nohup_is_no_leftover(store: &Store) {
 fn nohup_around_mutex_does_not_excuse_the_leftovers(store: &Store) {
     let outcome = store.words("nohup mutex run a -c").arg(format!("{START_WORKER}; exit 3")).run().exits(3);
     assert_held_until_the_end_of(store, outcome.line().parse().unwrap());
+}
+
+fn a_job_that_ignores_hangups_itself_does_not_excuse_its_leftovers(store: &Store) {
+    for job in [format!("trap '' HUP; {START_WORKER}; exit 3"), format!("exec nohup sh -c '{START_WORKER}; exit 3'")] {
+        assert_held_until_the_end_of(store, fail(store, "a", &job));
+    }
 }
 
 fn the_ttl_stops_leftovers(store: &Store) {

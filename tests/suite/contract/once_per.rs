@@ -18,6 +18,7 @@ on_every_store!(
     a_run_belongs_to_the_period_in_which_it_was_called,
     a_job_that_unlocks_early_still_uses_the_period_up,
     a_background_run_uses_the_period_up,
+    a_job_that_is_cut_short_has_not_succeeded_whatever_its_status,
 );
 
 fn daily(store: &Store, words: &str) -> Command {
@@ -127,4 +128,13 @@ fn a_job_that_unlocks_early_still_uses_the_period_up(store: &Store) {
 fn a_background_run_uses_the_period_up(store: &Store) {
     assert_runs(store, "report --background");
     assert_skips(store, "report --background --wait forever");
+}
+
+fn a_job_that_is_cut_short_has_not_succeeded_whatever_its_status(store: &Store) {
+    let mut run = daily(store, "report -c").arg("trap 'exit 0' TERM; echo; while :; do sleep 0.05; done").start();
+    run.read_line();
+    run.signal(Signal::SIGKILL);
+    run.finish();
+    assert_eq!(column(&store.past_holds("report"), "outcome"), json!(["killed"]));
+    assert_runs(store, "report");
 }

@@ -13,6 +13,8 @@ on_every_store!(
     it_waits_for_ever_unless_told_otherwise,
     a_waiter_that_is_replaced_under_one_name_leaves_all_its_queues,
     of_ten_calls_at_once_one_runs_to_its_end,
+    a_job_under_a_pause_is_left_to_finish,
+    a_nested_call_that_could_never_go_replaces_nobody,
 );
 
 /// unboxed/bops#858
@@ -95,4 +97,28 @@ fn of_ten_calls_at_once_one_runs_to_its_end(store: &Store) {
         ends.into_iter().partition(|it| matches!(it.status.code(), Some(75 | 76)));
     assert_eq!(replaced.len(), 9);
     others.into_iter().for_each(|last| drop(last.exits(0).prints("done\n")));
+}
+
+fn a_job_under_a_pause_is_left_to_finish(store: &Store) {
+    let running = store.hold("deploy --replace all");
+    store.mutex("pause deploy").run().exits(0);
+    let [older, newer] = [(); 2].map(|()| store.queue("deploy --replace all"));
+    older.mutex.finish().exits(75).says("replaced");
+    assert_eq!(column(&store.holders("deploy"), "state"), json!(["paused", "held"]));
+    running.release();
+    store.mutex("resume deploy").run().exits(0);
+    newer.granted().release();
+}
+
+fn a_nested_call_that_could_never_go_replaces_nobody(store: &Store) {
+    let job = "echo; read -r _; mutex run deploy --replace all -- echo ran; echo $?; read -r _ || :";
+    let mut outer = store.mutex("run deploy --replace all -c").arg(job).start();
+    outer.read_line();
+    let waiter = store.queue("deploy --replace waiters");
+    outer.send_line("");
+    assert_eq!(outer.read_line(), "75");
+    assert_eq!(column(&store.holders("deploy"), "state"), json!(["held"]));
+    outer.close_stdin();
+    outer.finish().exits(0).says("enclos");
+    waiter.granted().release();
 }

@@ -17,7 +17,7 @@ on_every_store!(
     everything_works_under_hidepid,
     everything_works_with_only_processes_in_proc,
 );
-tests!(everything_works_under_gvisor);
+tests!(everything_works_under_gvisor, a_blocked_system_call_is_reported_as_that);
 
 /// Each part of `mutex` that makes a process, watches one or stops one. `$mutex` is how to call it.
 const TOUR: &str = r#"
@@ -63,7 +63,12 @@ fn install_tour(store: &Store, mutex: &str) {
 fn without_unshare<T: Send>(start: impl FnOnce() -> T + Send) -> T {
     // The profiles of older runtimes also deny the calls that are newer than they are.
     let denied = [libc::SYS_unshare, libc::SYS_setns, libc::SYS_kcmp, libc::SYS_pidfd_getfd, libc::SYS_io_uring_setup];
-    let (rules, refusal) = (denied.map(|call| (call, Vec::new())).into(), SeccompAction::Errno(libc::EPERM as u32));
+    without(&denied, start)
+}
+
+fn without<T: Send>(denied: &[i64], start: impl FnOnce() -> T + Send) -> T {
+    let rules = denied.iter().map(|&call| (call, Vec::new())).collect();
+    let refusal = SeccompAction::Errno(libc::EPERM as u32);
     let architecture = std::env::consts::ARCH.try_into().unwrap();
     let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, architecture).unwrap();
     let program = BpfProgram::try_from(filter).unwrap();
@@ -72,6 +77,13 @@ fn without_unshare<T: Send>(start: impl FnOnce() -> T + Send) -> T {
     let result = thread::scope(|scope| scope.spawn(filtered).join().unwrap());
     needs("seccomp", result.is_ok());
     result.unwrap()
+}
+
+fn a_blocked_system_call_is_reported_as_that() {
+    let store = Store::local();
+    for call in [libc::SYS_flock, libc::SYS_mknodat, libc::SYS_signalfd4] {
+        without(&[call], || store.mutex("run a -- echo ran").run()).exits(69).prints("").says("seccomp");
+    }
 }
 
 fn everything_works_where_unshare_is_denied(store: &Store) {

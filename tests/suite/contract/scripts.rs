@@ -189,7 +189,7 @@ fn force_says_that_the_script_runs_on(store: &Store) {
 
 fn a_waiting_detached_lock_leaves_when_its_caller_dies(store: &Store) {
     let holder = store.hold("a");
-    for call in ["CALL; :", "token=$(CALL); :"] {
+    for call in ["CALL; :", "token=$(CALL); :", "exec sh -c 'CALL || exit'"] {
         let mut step = store.sh(&call.replace("CALL", "mutex lock a -v --detach --ttl 1h --wait forever")).start();
         step.wait_until_says(" queued");
         step.signal(Signal::SIGKILL);

@@ -18,6 +18,7 @@ on_every_store!(
     a_renewal_inside_a_step_extends_its_hold,
     killing_a_step_or_its_own_ttl_leaves_the_hold,
     a_step_shows_in_history_beside_its_hold,
+    a_call_inside_a_step_for_the_same_lock_is_locked_out_at_once,
 );
 
 fn a_step_runs_under_the_hold_which_stands_after_it(store: &Store) {
@@ -149,4 +150,16 @@ fn a_step_shows_in_history_beside_its_hold(store: &Store) {
     store.mutex(&format!("run --token {token} -- false")).run().exits(1);
     store.mutex(&format!("unlock --token {token}")).run().exits(0);
     assert_eq!(column(&store.past_holds("a"), "outcome"), json!(["released", "failed"]));
+}
+
+/// Entries are filed by their random tokens, so a step may come before or after its hold.
+fn a_call_inside_a_step_for_the_same_lock_is_locked_out_at_once(store: &Store) {
+    for _ in 0..8 {
+        let token = store.detach("a");
+        let other_step = store.hold(&format!("--token {token}"));
+        let nested = format!("run --token {token} -- mutex run a --wait forever -- echo ran");
+        store.mutex(&nested).run().exits(75).prints("").says("enclos");
+        other_step.release();
+        store.mutex(&format!("unlock --token {token}")).run().exits(0);
+    }
 }

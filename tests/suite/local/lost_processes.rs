@@ -65,10 +65,12 @@ fn what_keeps_the_lock_is_named() {
     let holder = store.hold("db");
     store.kill_mutex_processes();
     let job = holder.job.to_string();
-    store.mutex("run db -- true").run().exits(75).says(&job);
-    store.mutex("status").run().exits(0).shows(&job);
+    let remedy = format!("kill {job}");
+    store.mutex("run db -- true").run().exits(75).says(&remedy);
+    store.mutex("status").run().exits(0).shows(&remedy);
     // Nothing is left that could stop the job, so the hold must stand.
     store.mutex("unlock --force db").run().exits(75).says(&job);
+    store.mutex("status").run().exits(0).shows(&remedy).never_shows("being stopped");
     store.assert_taken("db");
 }
 

@@ -15,16 +15,20 @@ tests!(
     the_loss_is_seen_after_the_new_store_has_been_used,
     the_loss_is_seen_by_another_user,
     a_second_loss_is_seen_too,
+    a_copy_from_before_the_hold_does_not_pass_for_the_store,
     slots_are_not_exceeded,
     a_waiter_in_a_deleted_store_joins_the_new_one,
     a_hold_in_a_neighbouring_store_blocks_nothing,
     locks_on_the_parent_directory_do_not_block_an_intact_store,
 );
 
-const LOSSES: [&str; 4] = ["rm -r store", "rm -r store; mkdir store", "mv store old", "mv store old; cp -a old store"];
+const LOSSES: [&str; 4] = ["remove", "remove; mkdir store", "mv store old", "mv store old; cp -a old store"];
+
+/// A plain `rm -r` fails if a holder or a waiter makes a file meanwhile.
+const REMOVE: &str = "remove() { mv store gone; until rm -rf gone 2>/dev/null; do :; done; }";
 
 fn lose(store: &Store, loss: &str) {
-    store.sh(loss).run().exits(0);
+    store.sh(&format!("{REMOVE}; {loss}")).run().exits(0);
 }
 
 #[track_caller]
@@ -56,7 +60,7 @@ fn a_job_keeps_its_lock() {
 
 fn a_job_may_delete_its_own_store() {
     let store = Store::local();
-    store.mutex("run db -- rm -r store").run().exits(0).says_nothing();
+    store.mutex("run db -c").arg(format!("{REMOVE}; remove")).run().exits(0).says_nothing();
     store.assert_free("db");
 }
 
@@ -73,18 +77,18 @@ fn a_script_keeps_its_lock() {
 fn the_loss_is_seen_after_the_new_store_has_been_used() {
     let store = Store::local();
     let holder = store.hold("db");
-    lose(&store, "rm -r store");
+    lose(&store, "remove");
     // Enough names to touch every file of the store. They may be refused too.
     store.sh("for n in 1 2 3 4; do mutex run $(seq -f $n-%g 64) -- true; done").run();
-    assert_kept_until(&store, "rm -r store", || holder.release());
+    assert_kept_until(&store, "remove", || holder.release());
 }
 
 fn the_loss_is_seen_by_another_user() {
     needs_root();
     let store = Store::for_all_users();
     let holder = store.hold("db");
-    lose(&store, "rm -r store");
-    assert_refused(store.as_user("nobody", "./mutex run db -- echo ran").run(), "rm -r store");
+    lose(&store, "remove");
+    assert_refused(store.as_user("nobody", "./mutex run db -- echo ran").run(), "remove");
     holder.release();
     store.as_user("nobody", "./mutex run db -- true").run().exits(0);
 }
@@ -92,17 +96,17 @@ fn the_loss_is_seen_by_another_user() {
 fn a_second_loss_is_seen_too() {
     let store = Store::local();
     let holder = store.hold("db");
-    lose(&store, "rm -r store; mutex run other -- true; rm -r store");
+    lose(&store, "remove; mutex run other -- true; remove");
     assert_kept_until(&store, "two losses", || holder.release());
 }
 
 fn slots_are_not_exceeded() {
     let store = Store::local();
     let [first, second] = ["gpu --slots 2"; 2].map(|words| store.hold(words));
-    lose(&store, "rm -r store");
-    assert_refused(store.mutex("run gpu --slots 2 -- echo ran").run(), "rm -r store");
+    lose(&store, "remove");
+    assert_refused(store.mutex("run gpu --slots 2 -- echo ran").run(), "remove");
     first.release();
-    assert_refused(store.mutex("run gpu -- echo ran").run(), "rm -r store");
+    assert_refused(store.mutex("run gpu -- echo ran").run(), "remove");
     second.release();
     store.assert_free("gpu");
 }
@@ -111,7 +115,7 @@ fn a_waiter_in_a_deleted_store_joins_the_new_one() {
     let store = Store::local();
     let holder = store.hold("db");
     let waiter = store.queue("db");
-    lose(&store, "rm -r store");
+    lose(&store, "remove");
     holder.release();
     let holder = waiter.granted();
     assert_eq!(store.holders("db")[0]["token"], holder.token);
@@ -139,4 +143,14 @@ fn locks_on_the_parent_directory_do_not_block_an_intact_store() {
     store.assert_free("db");
     store.assert_free(&(0..64).map(|number| format!("unused-{number} ")).collect::<String>());
     store.mutex("status --check").run().exits(0);
+}
+
+fn a_copy_from_before_the_hold_does_not_pass_for_the_store() {
+    let store = Store::local();
+    store.assert_free("db");
+    store.sh("cp -a store backup").run().exits(0);
+    let holder = store.hold("db");
+    let loss = "remove; cp -a backup store";
+    lose(&store, loss);
+    assert_kept_until(&store, loss, || holder.release());
 }

@@ -160,7 +160,7 @@ fn a_self_signed_certificate_can_be_its_own_ca(kind: Kind) {
     let secured = Secured::new(kind);
     let server = secured.serve("alone", false);
     assert_hands_over(&secured.store("&cacert=@alone.pem"));
-    assert_refused(&secured.store("&cacert=@stranger.pem"), "certificate");
+    assert_refused(&secured.store("&cacert=@stranger.pem"), "it is self-signed");
     drop(server);
     let _impostor = secured.serve("alone-elsewhere", false);
     assert_refused(&secured.store("&cacert=@alone-elsewhere.pem"), "not valid for name");
