@@ -1,7 +1,7 @@
 //! What to say of a line that cannot be parsed.
 
 use std::error::Error as _;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use anyhow::{Error, anyhow};
 use clap::Command;
@@ -12,6 +12,7 @@ use super::flock;
 use super::line::{Line, quote};
 use super::misreadings::{self, Check};
 use super::names::Form;
+use crate::process::owner::{SHELLS, WRAPPERS};
 
 const SEPARATE: &str = "put -- before the command: mutex run NAME -- COMMAND";
 
@@ -81,9 +82,14 @@ fn unknown_option(option: &str, similar: &str, arguments: &[OsString]) -> Error 
         subcommand.get_arguments().flat_map(definition::spellings).any(|spelling| spelling == option)
     };
     let owners: Vec<_> = definition.get_subcommands().filter(takes_it).map(Command::get_name).collect();
-    let may_be_jobs =
-        called == Some("run") && (lacks_command || (owners.is_empty() && similar.is_empty()) || fix.is_some());
-    if let Some(line) = may_be_jobs.then(|| with_second_name_as_command(arguments)).flatten() {
+    // Beside a `--`, most programs are more likely meant as locks.
+    let is_command = |word: &OsStr| {
+        (lacks_command && misreadings::is_program(word)) || WRAPPERS.iter().chain(&SHELLS).any(|known| word == *known)
+    };
+    let line = Line::new(arguments);
+    let second_name = line.position_of_name(1);
+    if called == Some("run") && second_name + 1 < arguments.len() && is_command(line.word(second_name)) {
+        let line = line.insert(second_name, "--");
         return anyhow!("{option} is no option of mutex run; if it is the job's, write: {line}");
     }
     match (fix, called) {
@@ -98,14 +104,6 @@ fn unknown_option(option: &str, similar: &str, arguments: &[OsString]) -> Error 
         (_, Some("run")) => anyhow!("unknown option {option}; if it is the job's, {SEPARATE}"),
         _ => anyhow!("unknown option {option}; see --help"),
     }
-}
-
-/// `mutex run db python3 -u job.py` has a program for its second name.
-fn with_second_name_as_command(arguments: &[OsString]) -> Option<Line> {
-    let line = Line::new(arguments);
-    let position = line.position_of_name(1);
-    (position + 1 < arguments.len() && misreadings::is_program(line.word(position)))
-        .then(|| line.insert(position, "--"))
 }
 
 fn unknown_command(typed: &str, similar: &str) -> Error {

@@ -60,15 +60,26 @@ impl Line {
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("mutex")?;
-        self.0.iter().try_for_each(|word| write!(f, " {}", quote(word)))
+        let mut follows_store = false;
+        for word in &self.0 {
+            let text = word.to_string_lossy().to_lowercase();
+            let may_have_password = ["@", "password", "pwd"].iter().any(|sign| text.contains(sign));
+            match may_have_password {
+                true if follows_store => f.write_str(" URL")?,
+                true if text.starts_with("--store=") => f.write_str(" --store=URL")?,
+                _ => write!(f, " {}", quote(word))?,
+            }
+            follows_store = word == "--store";
+        }
+        Ok(())
     }
 }
 
-/// As a shell would need it. An address that may hold a password is left out.
+/// As a shell would need it. A URL that may hold a password is left out.
 pub fn quote(word: &OsStr) -> String {
     let text = word.to_string_lossy();
-    if (text.contains("://") && text.contains('@')) || text.to_lowercase().contains("password=") {
-        return if text.starts_with("--store=") { "--store=URL" } else { "URL" }.into();
+    if text.contains("://") && (text.contains('@') || text.contains("password=")) {
+        return "URL".into();
     }
     shlex::try_quote(&text).unwrap_or_default().into_owned()
 }

@@ -14,7 +14,7 @@ use super::outcome::{Cause, Refusal, WaitDisplay};
 use super::request::{Request, Wait};
 use super::retry::{Deadline, Retry, retry_until};
 use super::waiting::{Blockage, Claimant, Waiting};
-use crate::model::acquire::Claim;
+use crate::model::acquire::{Claim, preview_replacement};
 use crate::model::entry::{Entry, Key, Kind};
 use crate::model::history;
 use crate::model::lease::Milestone;
@@ -185,7 +185,7 @@ impl Acquirer<'_> {
             self.nesting = nesting.map_or(Nested::No, Nested::Yes);
         }
         let Nested::Yes(nesting) = &self.nesting else { return Ok(Next::Proceed) };
-        let all = retry_until(*deadline, |pause| link.sleep(pause), || entries.store.list(usize::MAX))?;
+        let mut all = retry_until(*deadline, |pause| link.sleep(pause), || entries.store.list(usize::MAX))?;
         let before = claim.clone();
         nesting.place_within(claim, &entries.names, &all);
         // The others must see which holds this wait delays.
@@ -195,6 +195,9 @@ impl Acquirer<'_> {
         if claim.entry.within.is_empty() {
             self.nesting = Nested::No;
             return Ok(Next::Proceed);
+        }
+        if claim.terms.replace.is_some() && claim.entry.ticket == Ticket::MAX {
+            preview_replacement(claim, &entries.names, &mut all);
         }
         Ok(nesting.deadlock(claim, &entries.names, &all).map_or(Next::Proceed, Next::Refuse))
     }

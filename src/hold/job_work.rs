@@ -25,6 +25,7 @@ use crate::process::tree::Termination;
 use crate::sys::channel::Received;
 use crate::sys::clock::{Instant, earliest};
 use crate::sys::os::signal_queue::Sender;
+use crate::sys::signal::Effect;
 use crate::sys::{process, signal};
 
 /// How long `mutex` waits for the leftovers of a failed job before it returns without them.
@@ -75,20 +76,18 @@ pub struct JobWork<'a> {
 
 impl<'a> JobWork<'a> {
     pub fn new(job: Job, front: FrontPlace<'a>, names: Vec<Name>, grace: Duration, on_lost: OnLost) -> Self {
-        let (relay, term_receivers) = Default::default();
-        let phase = Phase::Running;
         Self {
             job,
             front,
             names,
             grace,
             on_lost,
-            phase,
-            relay,
+            phase: Phase::Running,
+            relay: Relay::default(),
             reported_until: None,
             is_told_to_stop: false,
             is_cut_short: false,
-            term_receivers,
+            term_receivers: Vec::new(),
             has_run_unlocked: false,
         }
     }
@@ -128,10 +127,12 @@ impl<'a> JobWork<'a> {
         match report {
             Report::Reached(receiver, number, at) => {
                 self.relay.report(receiver, number, at.since_boot());
+                if receiver == Receiver::Front && signal::effect_of(number) == Effect::Terminate {
+                    self.job.note_sessions();
+                }
                 match (receiver, number) {
-                    (Receiver::Front, libc::SIGTERM | libc::SIGINT) if !signal::is_ignored(number) => {
-                        self.is_told_to_stop = true;
-                        self.job.note_sessions();
+                    (Receiver::Front, libc::SIGTERM | libc::SIGINT) => {
+                        self.is_told_to_stop |= !signal::is_ignored(number)
                     }
                     (Receiver::Witness | Receiver::Supervisor, libc::SIGTERM) => self.term_receivers.push(receiver),
                     _ => {}
@@ -140,7 +141,7 @@ impl<'a> JobWork<'a> {
             Report::Ready => {}
             Report::CompleteUntil(at) => {
                 self.reported_until = Some(at);
-                let missed = self.relay.take_due(at.since_boot(), self.job.callers().of_job(self.job.id.pid));
+                let missed = self.relay.take_due(at.since_boot(), self.job.callers.of_job(self.job.id.pid));
                 missed.into_iter().for_each(|number| self.job.signal(number));
             }
         }
@@ -164,7 +165,8 @@ impl<'a> JobWork<'a> {
     /// `term_receivers` says who has had a TERM already.
     fn stop_tree(&mut self, term_receivers: &[Receiver]) {
         if !matches!(self.phase, Phase::Stopping(_)) {
-            let callers = self.job.callers();
+            self.job.note_sessions();
+            let callers = self.job.callers;
             let had_term = |pid| {
                 term_receivers.contains(&Receiver::Supervisor)
                     || (term_receivers.contains(&Receiver::Witness) && callers.of_job(pid) == JobGroup::Callers)

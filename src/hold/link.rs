@@ -126,7 +126,7 @@ pub struct Link {
 pub enum Placement {
     /// In the caller's group, with no job yet.
     InGroup,
-    /// Still there, in place of the witness, for the job's head start that ends then. So a short job needs no witness.
+    /// Still there, in place of the witness, until the job's head start ends at this time. So a short job needs no witness.
     StandingIn(Instant),
     /// In a session of its own, with the witness in place.
     Apart,

@@ -95,13 +95,12 @@ impl Claim {
     /// As little as is likely to do.
     pub fn scope(&self) -> Scope {
         let place = self.place();
-        match (self.terms.mode, self.terms.max_queue) {
-            _ if !self.has_joined && self.terms.replace.is_some() => Scope::ALL,
-            (_, Some(_)) if !self.has_joined => Scope::ALL,
-            _ if !self.passes.is_empty() => Scope::ALL,
+        let joins_on_whole_queue = !self.has_joined && (self.terms.replace.is_some() || self.terms.max_queue.is_some());
+        match self.terms.mode {
+            _ if joins_on_whole_queue || !self.passes.is_empty() => Scope::ALL,
             // What keeps a crowd of shared waiters waiting is most often at the front.
-            (Mode::Shared, _) => Scope::Turn { place, front: NEAR, ahead: NEAR },
-            (mode, _) => Scope::Turn { place, front: 0, ahead: mode.limit().max(NEAR) },
+            Mode::Shared => Scope::Turn { place, front: NEAR, ahead: NEAR },
+            mode => Scope::Turn { place, front: 0, ahead: mode.limit().max(NEAR) },
         }
     }
 
@@ -314,6 +313,15 @@ pub fn replace_earlier(claim: &Claim, snapshot: &Snapshot, commit: &mut Commit) 
         }
     }
     found
+}
+
+/// Changes a snapshot to show the queues of these names as they will be once a call with `--replace` has joined.
+pub fn preview_replacement(claim: &Claim, names: &[Name], snapshot: &mut Snapshot) {
+    for lock in snapshot.locks.iter_mut().filter(|lock| names.contains(&lock.name)) {
+        lock.records.retain(|other| !(other.is_waiting() && replaces(claim, other)));
+        lock.records.push(Record { entry: claim.entry.clone(), liveness: Liveness::Attended, is_retained: false });
+        lock.records.sort_by_key(|record| record.key());
+    }
 }
 
 /// Adds a job to a hold that stands. Returns `None` if that hold is over.

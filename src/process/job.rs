@@ -20,7 +20,7 @@ use crate::sys::signal;
 pub struct Job {
     pub id: ProcessId,
     pub state: JobState,
-    callers: CallersGroup,
+    pub callers: CallersGroup,
     /// `None` for a job that another process started.
     process: Option<Pending>,
     /// Children of this process that are no part of the job.
@@ -137,7 +137,7 @@ impl Job {
         }
     }
 
-    /// For a job that is told to stop. What runs below it now stays part of it, even if it is in
+    /// For a job that is about to be signalled. What runs below it now stays part of it, even if it is in
     /// a session of its own, as under `su -c`, and is orphaned as the job ends.
     pub fn note_sessions(&mut self) {
         let mut unvisited: Vec<_> = self.roots().iter().map(|root| root.pid).collect();
@@ -185,10 +185,6 @@ impl Job {
         // If the job itself ignored HUP, so do all its children, and there is no telling.
         let can_tell = !self.ignored_hangups && !signal::is_ignored(libc::SIGHUP);
         self.roots().into_iter().rev().find(|root| !(can_tell && ignores_hangups(root.pid)))
-    }
-
-    pub fn callers(&self) -> CallersGroup {
-        self.callers
     }
 }
 

@@ -24,6 +24,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 
 use crate::model::name::Name;
+use crate::model::pattern;
 
 #[derive(Clone, Copy, Default)]
 pub struct Volume {
@@ -71,9 +72,11 @@ pub fn printable(text: impl Display) -> String {
     escape(text, |c| c.escape_default().to_string())
 }
 
-/// The name as one word of a shell line.
+/// The name as one word of a `mutex` line.
 pub fn as_word(name: &Name) -> String {
-    shlex::try_quote(name.as_str()).map_or_else(|_| name.to_string(), Into::into)
+    let could_be_misread = pattern::has_wildcard(name) || name.as_str().starts_with('-');
+    let quoted = shlex::try_quote(name.as_str()).map_or_else(|_| name.to_string(), Into::into);
+    if could_be_misread { format!("--name={quoted}") } else { quoted }
 }
 
 /// One write, so that the lines of several callers do not mix. There is nowhere to report a failure.

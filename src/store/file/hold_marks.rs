@@ -60,7 +60,7 @@ const IDENTITY_BITS: u32 = 16;
 const NAME_BITS: u32 = 24;
 
 /// A store with this file has been seen with no holder left from an earlier directory. It no
-/// longer heeds its anchors, on which anyone can put marks. The number keeps a copy from passing for it.
+/// longer heeds its anchors, on which anyone can put marks. A copy of the store has another inode, and so is new.
 fn settled_file(directory_inode: u64) -> String {
     format!("mutex-settled-{directory_inode}")
 }

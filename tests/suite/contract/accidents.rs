@@ -11,7 +11,8 @@ on_every_store!(
     kill_to_the_group_in_the_first_moments_of_the_job,
     kill_to_mutex_reaches_a_worker_that_is_orphaned_or_in_its_own_session,
     kill_by_name,
-    term_to_mutex_reaches_a_worker_in_a_session_below_the_job,
+    a_signal_to_mutex_reaches_a_worker_in_a_session_below_the_job,
+    a_worker_that_is_started_in_such_a_session_during_a_stop_is_stopped_too,
     term_to_mutex_spares_the_daemon_of_a_nested_run,
     kill_by_command_line,
     the_oom_killer_picks_any_process_of_mutex,
@@ -106,10 +107,21 @@ fn kill_to_mutex_reaches_a_worker_that_is_orphaned_or_in_its_own_session(store: 
 }
 
 /// As under `su -c`, the worker is orphaned in another session when the job ends.
-fn term_to_mutex_reaches_a_worker_in_a_session_below_the_job(store: &Store) {
-    for job in ["exec setsid --fork --wait ./worker", "setsid ./worker & wait"] {
-        Victim::start(store, job).assert_followed_safely(store, |victim| victim.mutex.signal(Signal::SIGTERM));
+fn a_signal_to_mutex_reaches_a_worker_in_a_session_below_the_job(store: &Store) {
+    for (job, which) in
+        [("exec setsid --fork --wait ./worker", Signal::SIGTERM), ("setsid ./worker & wait", Signal::SIGHUP)]
+    {
+        Victim::start(store, job).assert_followed_safely(store, |victim| victim.mutex.signal(which));
     }
+}
+
+fn a_worker_that_is_started_in_such_a_session_during_a_stop_is_stopped_too(store: &Store) {
+    let script = "exec 9>witness; flock 9; trap 'sleep 600 & exit' TERM; echo ready; while :; do sleep 0.05; done";
+    let mut holder = store.mutex("run a --grace 1 -- setsid --fork --wait sh -c").arg(script).start();
+    holder.read_line();
+    let next = store.succeed(store, "a --wait forever").queued();
+    holder.signal(Signal::SIGKILL);
+    next.runs_alone();
 }
 
 fn term_to_mutex_spares_the_daemon_of_a_nested_run(store: &Store) {

@@ -15,6 +15,8 @@ on_every_store!(
     of_ten_calls_at_once_one_runs_to_its_end,
     a_job_under_a_pause_is_left_to_finish,
     a_nested_call_that_could_never_go_replaces_nobody,
+    a_nested_call_is_not_kept_out_by_a_waiter_that_it_replaces,
+    a_call_that_would_close_a_cycle_replaces_nobody,
 );
 
 /// unboxed/bops#858
@@ -121,4 +123,26 @@ fn a_nested_call_that_could_never_go_replaces_nobody(store: &Store) {
     outer.close_stdin();
     outer.finish().exits(0).says("enclos");
     waiter.granted().release();
+}
+
+fn a_nested_call_is_not_kept_out_by_a_waiter_that_it_replaces(store: &Store) {
+    let job = "echo; read -r _; mutex run pool --slots 2 --replace waiters -- echo ran";
+    let mut outer = store.mutex("run pool --slots 2 -c").arg(job).start();
+    outer.read_line();
+    let waiter = store.queue("pool --replace waiters");
+    outer.close_stdin();
+    outer.finish().exits(0).prints("\nran\n");
+    waiter.mutex.finish().exits(75).says("replaced");
+}
+
+fn a_call_that_would_close_a_cycle_replaces_nobody(store: &Store) {
+    let mut closer = store.mutex("run x -c").arg("echo; read -r _; mutex run y --replace waiters -- echo ran").start();
+    closer.read_line();
+    // With --replace, it has said which hold it is inside of by the time it is queued.
+    let other = store.queue("y -- mutex run x --replace waiters");
+    let bystander = store.queue("y --replace waiters");
+    closer.close_stdin();
+    closer.finish().exits(75).says("deadlock");
+    other.granted().release();
+    bystander.granted().release();
 }

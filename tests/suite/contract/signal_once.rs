@@ -82,7 +82,8 @@ fn a_signal_to_every_process_of_a_service(store: &Store) {
             signal_all(&all, signal);
             // Signals that are this far apart may rightly be taken for two.
             if start.elapsed() >= Duration::from_millis(25) {
-                job.finish();
+                job.0.close_stdin();
+                job.0.finish();
                 return false;
             }
             job.gets_once(signal);

@@ -1,5 +1,8 @@
 //! Picks processes among a test's own, as `pkill` would among all, and stops or kills them.
 
+use std::cmp::Reverse;
+use std::iter::successors;
+
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use procfs::process::Process;
@@ -60,8 +63,11 @@ pub fn signal_all(pids: &[u32], signal: Signal) {
 /// All stop before any dies, so that none can react to the end of another.
 pub fn stop_and_kill(pids: &[u32]) {
     signal_all(pids, Signal::SIGSTOP);
-    // The oldest goes last, since its end may orphan a process group, whose members the kernel then continues.
-    signal_all(&pids.iter().rev().copied().collect::<Vec<_>>(), Signal::SIGKILL);
+    // Children go first. A parent's end may orphan their process group, whose members the kernel then continues.
+    let parent = |pid: &i32| Some(Process::new(*pid).ok()?.stat().ok()?.ppid);
+    let mut pids = pids.to_vec();
+    pids.sort_by_cached_key(|pid| Reverse(successors(Some(pid.cast_signed()), parent).count()));
+    signal_all(&pids, Signal::SIGKILL);
 }
 
 /// Returns when all are dead.

@@ -63,18 +63,21 @@ pub const DEADLINE: Duration = Duration::from_secs(60);
 /// Waits for a state that nothing announces.
 #[track_caller]
 pub fn eventually(what: &str, reached: impl FnMut() -> bool) {
-    eventually_within_tries(1, what, reached);
+    eventually_by_chance(1, what, reached);
 }
 
 /// For a state that each try reaches only by chance. However slow the machine, it gets at least this many.
 #[track_caller]
-pub fn eventually_within_tries(tries: u32, what: &str, mut reached: impl FnMut() -> bool) {
+pub fn eventually_by_chance(fewest_tries: u32, what: &str, mut reached: impl FnMut() -> bool) {
     let start = Instant::now();
     for tried in 1.. {
         if reached() {
             return;
         }
-        assert!(start.elapsed() < DEADLINE || tried < tries, "timed out waiting until {what}, after {tried} tries");
+        assert!(
+            start.elapsed() < DEADLINE || tried < fewest_tries,
+            "timed out waiting until {what}, after {tried} tries"
+        );
         thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(100)));
     }
 }

@@ -99,7 +99,10 @@ fn a_pattern_to_pause() {
     }
     store.assert_free("db");
     store.mutex("pause --name deploy/*").run().exits(0);
-    store.assert_taken("deploy/*");
+    let remedy = "mutex resume --name='deploy/*'";
+    store.mutex("run deploy/* -- true").run().exits(75).says(remedy);
+    run(&store, remedy).exits(0);
+    store.assert_free("deploy/*");
 }
 
 fn an_open_descriptor() {
@@ -180,6 +183,7 @@ fn the_arguments_of_flock() {
     for (_, correction) in cases {
         run(&store, correction).exits(0).shows("ran");
     }
+    run(&store, "mutex run db sync --timeout 5 -- true").exits(64).says("--wait DURATION");
     assert_corrected(&[
         ("exec 9>f; mutex -n 9", "mutex lock $PWD/f"),
         ("exec 9>f; mutex lock -x 9", "mutex lock $PWD/f --wait forever"),
@@ -191,7 +195,9 @@ fn the_line_to_use_has_no_password() {
     assert_corrected(&[
         ("mutex run a a --store redis://:hunter2@db -- true", "mutex run a --store URL -- true"),
         ("mutex run a a --store=redis://db?password=hunter2 -- true", "mutex run a --store=URL -- true"),
-        ("mutex run a a --store 'Host=db;Password=hunter2' -- true", "mutex run a --store URL -- true"),
+        ("mutex run a a --store 'Host=db;Pwd=hunter2' -- true", "mutex run a --store URL -- true"),
+        ("mutex run a a --store user:hunter2@db -- true", "mutex run a --store URL -- true"),
+        ("mutex run a a -- grep password f", "mutex run a -- grep password f"),
     ]);
     run(&store(), "mutex status --store 'host=db password=hunter2'")
         .exits(64)

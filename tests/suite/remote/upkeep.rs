@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use super::site::Site;
-use crate::harness::{Kind, Launch, Store, eventually, eventually_within_tries, on_every_server, unused_address_on};
+use crate::harness::{Kind, Launch, Store, eventually, eventually_by_chance, on_every_server, unused_address_on};
 
 on_every_server!(
     nothing_but_revisions_and_history_is_left_after_release,
@@ -43,7 +43,7 @@ fn nothing_but_revisions_and_history_is_left_after_release(kind: Kind) {
     let _crashed = (store.hold("c"), store.queue("c"));
     store.kill_processes();
     // On etcd a call finds a name with a chance of 1 in 17, and a crashed holder must be found twice.
-    eventually_within_tries(600, "only revisions are left", || {
+    eventually_by_chance(600, "only revisions are left", || {
         store.assert_free("other --shared");
         keys_but_history(&site).len() == revisions.len()
     });
