@@ -191,7 +191,8 @@ pub fn signal(pid: u32, signal: Signal) {
     kill(Pid::from_raw(pid.cast_signed()), signal).unwrap();
 }
 
-/// Whether the process exists and is no zombie.
+/// Whether any thread of the process has yet to end. Until then it may have files and ports open.
 pub fn is_alive(pid: u32) -> bool {
-    procfs::process::Process::new(pid.cast_signed()).is_ok_and(|process| process.is_alive())
+    let stat = procfs::process::Process::new(pid.cast_signed()).and_then(|process| process.stat());
+    stat.is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1)
 }

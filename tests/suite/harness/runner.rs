@@ -1,7 +1,8 @@
 //! Collects and runs the tests. The standard runner would report a test that cannot run as passed.
 
 use std::process::ExitCode;
-use std::sync::RwLock;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 use std::{env, panic, thread};
 
 use clap::Parser;
@@ -79,21 +80,43 @@ impl Test {
     }
 }
 
-/// A soak leaves no CPU time for a test beside it. So the soaks come last, and wait for all the others to end.
-fn is_soak(name: &str) -> bool {
-    name.starts_with("soak::")
+/// The tests of one round end before those of the next begin.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Round {
+    /// These count what a server sends. While another test's `lock` has this process as its owner,
+    /// every waiter would read the whole store, to look for a deadlock.
+    Costs,
+    Ordinary,
+    /// These leave no CPU time for a test beside them.
+    Soaks,
+}
+
+impl Round {
+    fn of(test: &str) -> Self {
+        match test {
+            _ if test.contains("::cost::") => Self::Costs,
+            _ if test.starts_with("soak::") => Self::Soaks,
+            _ => Self::Ordinary,
+        }
+    }
+
+    /// Waits until no test of another round is running. The result stands for a running test.
+    fn join(self) -> Arc<Self> {
+        static CURRENT: Mutex<Weak<Round>> = Mutex::new(Weak::new());
+        let mut current = CURRENT.lock().unwrap();
+        while current.upgrade().is_some_and(|round| *round != self) {
+            thread::sleep(Duration::from_millis(20));
+        }
+        let round = current.upgrade().unwrap_or_else(|| Arc::new(self));
+        *current = Arc::downgrade(&round);
+        round
+    }
 }
 
 /// Runs the test in a thread of its name, so that the message of a panic names the test.
 fn trial(name: String, test: impl FnOnce() + Send + 'static) -> Trial {
-    static OTHER_TESTS: RwLock<()> = RwLock::new(());
     Trial::ignorable_test(name.clone(), move || {
-        let _running = if is_soak(&name) {
-            drop(OTHER_TESTS.write());
-            None
-        } else {
-            Some(OTHER_TESTS.read())
-        };
+        let _round = Round::of(&name).join();
         let Err(cause) = thread::Builder::new().name(name).spawn(test)?.join() else {
             return Ok(Completion::Completed);
         };
@@ -120,7 +143,7 @@ pub fn run() -> ExitCode {
     arguments.test_threads = arguments.test_threads.or(threads);
 
     let mut trials: Vec<Trial> = inventory::iter::<Test>().flat_map(Test::trials).collect();
-    trials.sort_by_key(|trial| (is_soak(trial.name()), trial.name().to_owned()));
+    trials.sort_by_key(|trial| (Round::of(trial.name()), trial.name().to_owned()));
     // libtest-mimic takes one filter, where the standard runner takes several.
     if !more_filters.is_empty() {
         let filters = more_filters.into_iter().chain(arguments.filter.take());

@@ -15,7 +15,6 @@ tests!(
     a_loading_server_is_an_outage,
     a_server_that_cannot_save_is_an_outage,
     a_primary_that_lacks_the_replicas_to_write_is_an_outage,
-    a_waiter_reads_no_more_of_a_long_queue_than_of_a_short_one,
     a_step_forward_of_the_clock_ends_no_running_job,
     a_step_back_of_the_clock_does_not_keep_the_lock_of_a_dead_host,
     a_lost_reply_to_an_early_release_spares_the_job,
@@ -95,19 +94,6 @@ fn a_primary_that_lacks_the_replicas_to_write_is_an_outage() {
     site.store().assert_free("a");
     site.server.redis_cli("config set min-replicas-to-write 1");
     assert_outage(&site, "min-replicas-to-write", || drop(site.server.redis_cli("config set min-replicas-to-write 0")));
-}
-
-fn a_waiter_reads_no_more_of_a_long_queue_than_of_a_short_one() {
-    let store = Store::of(Kind::Redis);
-    let _holder = store.hold("a");
-    let mut waiters = Vec::new();
-    let [short, long] = [6, 60].map(|length| {
-        waiters.resize_with(length, || store.queue("a"));
-        let (proxy, host) = Proxy::before(&store);
-        host.queue("a").give_up();
-        proxy.longest_reply()
-    });
-    assert!(long < short * 3 / 2, "{long} bytes against {short}");
 }
 
 /// The script adds a stored offset to the server's clock, so raising that is a step forward.

@@ -1,6 +1,7 @@
 //! The ways in which a Redis can be set up, can fail, or can forget.
 
 mod cluster;
+mod cost;
 mod data_loss;
 mod failover;
 mod load;
