@@ -26,7 +26,8 @@ fn who_keeps(standing: &Standing) -> String {
     let holders: Vec<_> = lock.holders(snapshot.now).map(|record| Holder::new(record, snapshot)).collect();
     let state = match (&holders[..], standing.cause) {
         ([], Cause::Settling) => {
-            "is on a server that has just started, and grants nothing until earlier leases are over".into()
+            "is on a server that has just started or failed over, and grants nothing until earlier leases are over"
+                .into()
         }
         ([], Cause::Flock) => format!("is held by {FOREIGN}"),
         ([], Cause::Queue) => match lock.waiters_ahead(standing.place).find(|waiter| waiter.counts(snapshot.now)) {

@@ -11,7 +11,7 @@ const COMMANDS: &str = "+@connection +@scripting +@hash +@sortedset +@pubsub +in
 
 /// An outage, since the address may be about to be switched over to the new primary.
 pub fn replica() -> anyhow::Error {
-    outage("it is a replica; give the address of the primary")
+    outage("it is a replica; give the address of the primary, or of Sentinels that know it")
 }
 
 pub fn no_hello() -> anyhow::Error {

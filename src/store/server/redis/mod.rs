@@ -68,7 +68,7 @@ impl Driver for Redis {
     }
 
     async fn save(&mut self, changes: &Changes) -> Result<Saved> {
-        if save::grants_without_lease(changes) {
+        if save::starts_timer(changes) {
             self.rule_out_failover().await?;
         }
         let reply = self.primary.run(&save::operation(changes)).await?;
@@ -114,7 +114,7 @@ impl Driver for Redis {
 
 impl Redis {
     /// A primary that Sentinel has replaced takes writes for a while, and then loses them. A job
-    /// that it granted is stopped in time, but nothing would tell the holder of a detached lock.
+    /// that it granted is stopped in time, but nothing would tell of the loss of a row that has a timer.
     async fn rule_out_failover(&mut self) -> Result<()> {
         if !self.primary.replication.has_backlog {
             return Ok(());

@@ -38,12 +38,12 @@ pub fn saved(changes: &Changes, reply: Reply) -> Saved {
     Saved::Yes { overgrown: logs.filter_map(|((log, _), is_overgrown)| is_overgrown.then_some(*log)).collect() }
 }
 
-/// Whether they grant a hold that no process will renew, such as a detached one.
-pub fn grants_without_lease(changes: &Changes) -> bool {
-    let is_new_holder = |write: &RowWrite| {
-        matches!(write.after, Some((Key::Holder(1.., _), ..))) && !matches!(write.before, Some((Key::Holder(..), _)))
-    };
-    changes.lease == LeaseChange::End && changes.writes.iter().any(is_new_holder)
+/// Whether they begin what must last with no process to renew it: a detached hold, a `--min-hold` or a pause.
+pub fn starts_timer(changes: &Changes) -> bool {
+    changes.writes.iter().any(|write| {
+        let is_new_holder = !matches!(write.before, Some((Key::Holder(..), _)));
+        is_new_holder && matches!(write.after, Some((.., Timer::For(_) | Timer::Forever)))
+    })
 }
 
 /// Whether they give such a hold a new end, as `mutex renew` does.

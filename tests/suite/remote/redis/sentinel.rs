@@ -12,7 +12,7 @@ tests!(
     a_job_and_its_waiter_follow_a_planned_failover,
     a_waiter_follows_the_death_of_the_primary,
     no_job_on_the_old_primary_overlaps_one_on_the_new,
-    a_job_and_a_detached_grant_follow_an_address_that_is_switched_late,
+    a_job_and_what_has_no_process_follow_an_address_that_is_switched_late,
     a_renewal_on_the_old_primary_is_made_again_on_the_new,
     the_loss_of_a_replica_stops_no_job,
     tls_reaches_a_primary_that_is_named_only_by_its_ip_address,
@@ -97,14 +97,15 @@ fn no_job_on_the_old_primary_overlaps_one_on_the_new() {
     unreplicated.finish().exits(76);
 }
 
-fn a_job_and_a_detached_grant_follow_an_address_that_is_switched_late() {
+fn a_job_and_what_has_no_process_follow_an_address_that_is_switched_late() {
     let group = Group::start();
     let (proxy, store) = Proxy::before(&group.primary.store());
     let holder = store.hold("a");
     group.fail_over();
-    // If the old primary granted this, the new one would never know.
-    let mut step = store.mutex("lock b -v --detach --ttl 1h --wait 1m").start();
-    step.wait_until_says("lost a replica");
+    // If the old primary took these, the new one would never know.
+    let calls = ["lock b -v --detach --ttl 1h --wait 1m", "run c -v --min-hold 1h --wait 1m -- true", "pause d -v"];
+    let mut lasting = calls.map(|call| store.mutex(call).start());
+    lasting.iter_mut().for_each(|call| _ = call.wait_until_says("lost a replica"));
     let new = group.replica.store();
     let rival = new.mutex("run a -- echo ran").start();
     // The job's connection outlives the switch, as with a changed DNS record.
@@ -112,9 +113,9 @@ fn a_job_and_a_detached_grant_follow_an_address_that_is_switched_late() {
     wait_for_info(&group.primary, "role:slave");
 
     rival.finish().exits(75);
-    step.finish().exits(0);
+    lasting.into_iter().for_each(|call| _ = call.finish().exits(0));
     assert_kept(&new, "a");
-    new.assert_taken("b");
+    ["b", "c", "d"].into_iter().for_each(|name| new.assert_taken(name));
     holder.release();
 }
 
