@@ -15,8 +15,8 @@ use crate::model::entry::Kind;
 use crate::model::lease::Milestone;
 use crate::model::name::Name;
 use crate::model::release::{self, News, WorkState};
-use crate::model::snapshot::{Record, Scope};
-use crate::store::{Lease, Renewal, Wakeup, logs};
+use crate::model::snapshot::Scope;
+use crate::store::{Lease, Renewal, Wakeup, Watched, logs};
 use crate::sys::clock::Instant;
 use crate::sys::poll;
 
@@ -73,7 +73,7 @@ pub fn run(entries: &mut Entries, held: Vec<Name>, kind: Kind, mailbox: &Mailbox
         kind,
         mailbox,
         work_state: WorkState::default(),
-        watched: Vec::new(),
+        watched: Watched::default(),
         is_unread: true,
     };
     while let Some(mut states) = mailbox.take() {
@@ -102,7 +102,7 @@ struct Renewer<'a> {
     mailbox: &'a Mailbox<Update, WorkState>,
     work_state: WorkState,
     /// For a step, the hold that it runs under.
-    watched: Vec<(Name, Record)>,
+    watched: Watched,
     is_unread: bool,
 }
 
@@ -154,7 +154,7 @@ impl Renewer<'_> {
                 }
                 let holds =
                     snapshot.locks.iter().filter_map(|lock| Some((lock.name.clone(), lock.find(under?)?.clone())));
-                self.watched = holds.filter(|(_, hold)| hold.is_working()).collect();
+                self.watched.near = holds.filter(|(_, hold)| hold.is_working()).collect();
                 for (lock, own) in snapshot.locks.iter().filter_map(|lock| Some((lock, lock.find(*token)?))) {
                     self.work_state.write(&lock.name, own, commit);
                 }

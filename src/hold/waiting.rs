@@ -17,7 +17,7 @@ use crate::model::queue::Mode;
 use crate::model::sleepers::{self, ANSWER_LIMIT, CALLED_AT_ONCE, ExtraWatch, IDLE_LIMIT, Idle, SLOW_HAND_OFF};
 use crate::model::snapshot::{Coverage, Record, Scope, Snapshot};
 use crate::model::token::Token;
-use crate::store::{Outage, Renewal, Wakeup, logs};
+use crate::store::{Outage, Renewal, Wakeup, Watched, logs};
 use crate::sys::clock::{Instant, backoff, earliest};
 use crate::sys::os::process::Handle;
 use crate::sys::poll;
@@ -116,7 +116,7 @@ impl<'a> Waiting<'a> {
     /// Returns when the locks need another look.
     pub fn sleep(&mut self, blockage: &Blockage, display: &mut dyn WaitDisplay) -> Result<()> {
         let Blockage { obstacle, cause, snapshot, .. } = blockage;
-        let mut watched = obstacle.blockers.clone();
+        let mut watched = Watched { near: obstacle.blockers.clone(), distant: None };
         let (mut look_at, is_near) = self.add_extra_watch(blockage, &mut watched);
         self.is_near = is_near;
         let is_unsure = !self.claim.entry.within.is_empty()
@@ -146,6 +146,11 @@ impl<'a> Waiting<'a> {
             let fds = [awaited.as_slice(), &[self.link.as_fd()]].concat();
             match store.wait(&watched, &fds, until) {
                 Ok(Wakeup::Changed) => return Ok(()),
+                // In a queue that moves, the waiter just ahead goes before then, and one look does for both.
+                Ok(Wakeup::Distant) => {
+                    watched.distant = None;
+                    look_at = earliest([look_at, Some(Instant::after(SLOW_HAND_OFF))]);
+                }
                 Ok(Wakeup::Unchanged) if look_at.is_some_and(Instant::has_passed) => return Ok(()),
                 Ok(Wakeup::Unchanged) if awaited.iter().any(poll::is_ready) => return Ok(()),
                 // It may have been continued, and so be able to go.
@@ -167,7 +172,7 @@ impl<'a> Waiting<'a> {
     }
 
     /// Arranges to notice if a waiter ahead does not take its turn. Returns when to look for that, and whether the caller is near the front.
-    fn add_extra_watch(&mut self, blockage: &Blockage, watched: &mut Vec<(Name, Record)>) -> (Option<Instant>, bool) {
+    fn add_extra_watch(&mut self, blockage: &Blockage, watched: &mut Watched) -> (Option<Instant>, bool) {
         let Blockage { obstacle, snapshot, .. } = blockage;
         let Some(lock) = snapshot.lock(&obstacle.name) else { return (None, false) };
         let holders: Vec<_> = lock.holders(snapshot.now).map(|holder| holder.token).collect();
@@ -175,13 +180,13 @@ impl<'a> Waiting<'a> {
         match sleepers::extra_watch(&self.claim, lock, snapshot.now) {
             ExtraWatch::Nothing => (None, true),
             ExtraWatch::Far(name, waiter) => {
-                watched.push((name, *waiter));
+                watched.distant = Some((name, *waiter));
                 (None, false)
             }
             // In a queue that moves, a look now and then costs less than one at each hand-off.
             ExtraWatch::Near(..) if is_moving => (Some(Instant::after(IDLE_LIMIT - SLOW_HAND_OFF)), true),
             ExtraWatch::Near(name, holders) => {
-                watched.extend(holders.into_iter().map(|holder| (name.clone(), holder)));
+                watched.near.extend(holders.into_iter().map(|holder| (name.clone(), holder)));
                 (None, true)
             }
             ExtraWatch::Idle => {

@@ -25,7 +25,7 @@ pub trait Store: Send {
 
     /// Sleeps until a descriptor is ready, `until` comes, or one of the caller's entries or of
     /// `watched` may have changed since it was read.
-    fn wait(&mut self, watched: &[(Name, Record)], fds: &[BorrowedFd], until: Option<Instant>) -> Result<Wakeup>;
+    fn wait(&mut self, watched: &Watched, fds: &[BorrowedFd], until: Option<Instant>) -> Result<Wakeup>;
 
     fn reach(&self) -> Reach;
 
@@ -104,6 +104,8 @@ pub enum Reach {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wakeup {
+    /// [`Watched::distant`] has changed, and nothing else. A store need not tell this from `Changed`.
+    Distant,
     /// The entries need reading again.
     Changed,
     /// A descriptor is ready, or the time has come.
@@ -131,6 +133,20 @@ impl fmt::Display for Log {
             Self::History(number) => write!(f, "history-{number:02}"),
             Self::Periods(number) => write!(f, "periods-{number:02}"),
         }
+    }
+}
+
+/// The entries of others that a caller sleeps on.
+#[derive(Default)]
+pub struct Watched {
+    pub near: Vec<(Name, Record)>,
+    /// A waiter some places ahead, whose change lets nobody go yet.
+    pub distant: Option<(Name, Record)>,
+}
+
+impl Watched {
+    pub fn all(&self) -> impl Iterator<Item = &(Name, Record)> + Clone {
+        self.near.iter().chain(&self.distant)
     }
 }
 

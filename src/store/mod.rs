@@ -21,7 +21,7 @@ use anyhow::Result;
 
 use crate::model::token::Token;
 use address::Address;
-pub use interface::{Lease, Outage, Reach, Renewal, Restart, Store, Wakeup};
+pub use interface::{Lease, Outage, Reach, Renewal, Restart, Store, Wakeup, Watched};
 
 /// Opens a store for the call whose entries carry `token`. It touches nothing yet.
 pub fn open(address: &Address, token: Token) -> Result<Box<dyn Store>> {

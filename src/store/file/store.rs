@@ -22,7 +22,7 @@ use crate::model::name::Name;
 use crate::model::snapshot::{Liveness, Record, Scope, Snapshot};
 use crate::model::stamp::Stamp;
 use crate::model::token::Token;
-use crate::store::interface::{Decide, Lease, Log, Reach, Store, Upkeep, Wakeup};
+use crate::store::interface::{Decide, Lease, Log, Reach, Store, Upkeep, Wakeup, Watched};
 use crate::store::logs;
 use crate::sys::clock::{Instant, earliest};
 use crate::sys::poll;
@@ -176,8 +176,8 @@ impl Store for FileStore {
         Ok(())
     }
 
-    fn wait(&mut self, watched: &[(Name, Record)], fds: &[BorrowedFd], until: Option<Instant>) -> Result<Wakeup> {
-        let watches = watched.iter().map(|(name, record)| self.watch(name, record));
+    fn wait(&mut self, watched: &Watched, fds: &[BorrowedFd], until: Option<Instant>) -> Result<Wakeup> {
+        let watches = watched.all().map(|(name, record)| self.watch(name, record));
         let watches = self.in_context(watches.collect::<Result<Vec<_>>>())?;
         let due = earliest(watches.iter().map(|watch| watch.at));
         let others = watches.iter().filter_map(|watch| watch.fifo.as_ref().map(AsFd::as_fd));

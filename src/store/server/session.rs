@@ -16,7 +16,7 @@ use crate::model::lease::Milestone;
 use crate::model::name::Name;
 use crate::model::snapshot::{Record, Scope, Snapshot};
 use crate::model::token::Token;
-use crate::store::interface::{Decide, Lease, Log, Outage, Reach, Renewal, Store, Upkeep, Wakeup};
+use crate::store::interface::{Decide, Lease, Log, Outage, Reach, Renewal, Store, Upkeep, Wakeup, Watched};
 use crate::store::url::Url;
 use crate::sys::clock::{Instant, earliest};
 use crate::sys::{poll, user};
@@ -337,8 +337,8 @@ impl<D: Driver> Store for Session<D> {
         Err(Outage { patience: Duration::from_secs(60), message }.into())
     }
 
-    fn wait(&mut self, watched: &[(Name, Record)], fds: &[BorrowedFd], until: Option<Instant>) -> Result<Wakeup> {
-        let others = watched.iter().map(|(name, record)| RowId { name: name.clone(), key: record.key() });
+    fn wait(&mut self, watched: &Watched, fds: &[BorrowedFd], until: Option<Instant>) -> Result<Wakeup> {
+        let others = watched.all().map(|(name, record)| RowId { name: name.clone(), key: record.key() });
         let rechecks = others.clone().map(|row| self.last_view.as_ref()?.recheck_at(&row.name, row.key));
         let mut recheck = earliest(rechecks);
         let rows: Vec<_> = self.own.iter().cloned().chain(others).collect();
@@ -349,10 +349,13 @@ impl<D: Driver> Store for Session<D> {
         }
         let tokens = rows.iter().map(|row| row.key.token()).collect();
         let mut notices = self.listen(&tokens, fds, earliest([until, recheck]))?;
-        let is_about_waiter = |notice: &Notice| {
-            watched.iter().any(|(_, record)| record.is_waiting() && *notice == Notice::Changed(record.token))
-        };
-        if !notices.is_empty() && notices.iter().all(is_about_waiter) {
+        let is_about =
+            |entry: &(Name, Record), it: &Notice| entry.1.is_waiting() && *it == Notice::Changed(entry.1.token);
+        let is_distant = |notice| watched.distant.iter().any(|it| !watched.near.contains(it) && is_about(it, notice));
+        if !notices.is_empty() && notices.iter().all(is_distant) {
+            return Ok(Wakeup::Distant);
+        }
+        if !notices.is_empty() && notices.iter().all(|notice| watched.all().any(|it| is_about(it, notice))) {
             notices.extend(self.listen(&tokens, fds, earliest([until, Some(Instant::after(LOOK_DELAY))]))?);
         }
         self.only_holders_left = !notices.is_empty();
