@@ -210,6 +210,8 @@ fn ended_rightly(call: &Call, excuses: &Excuses) -> bool {
             let is_skipped = call.plan.once_per && work.is_none();
             work.is_some_and(|work| work.end.is_some()) || !call.plan.style.holds() || may_fail_untold || is_skipped
         }
+        // If its child is suspended when `mutex` returns, the kernel hangs up on their orphaned process group.
+        Some(JOB_FAILURE) if call.harm() == Some(Harm::Sleep) && call.plan.style == Style::RunFailing => true,
         // Its child must be left to finish, unless something else had cause to stop it.
         Some(JOB_FAILURE) if work.is_none_or(|work| work.end.is_none()) => {
             excuses.failures(call).iter().any(|code| [76, 124].contains(code))

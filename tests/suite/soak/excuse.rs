@@ -31,6 +31,10 @@ pub enum Limit {
     TwoPrimaries,
 }
 
+fn has_passed_a_waiter(call: &Call) -> bool {
+    call.output.contains("passing a waiter")
+}
+
 /// The events that reach beyond their own call.
 pub struct Excuses<'a> {
     events: &'a Events,
@@ -51,6 +55,7 @@ impl<'a> Excuses<'a> {
             matches!(call.plan.style, Style::Force | Style::Cancel | Style::Pause)
                 || call.plan.replace.is_some()
                 || call.harm().is_some()
+                || has_passed_a_waiter(call)
         };
         let mut intruders: Vec<_> = calls.iter().filter(intrudes).collect();
         intruders.sort_by_key(|call| call.lines.call.start);
@@ -121,7 +126,9 @@ impl<'a> Excuses<'a> {
 
     /// Whether the waiter may have been passed as asleep, or have had to queue again.
     pub fn may_lose_its_place(&self, call: &Call) -> bool {
-        matches!(call.harm(), Some(Harm::Sleep | Harm::Freeze)) || self.met_outage(call)
+        // A waiter has a second to show that it is awake, which an overloaded server can use up.
+        let may_have_answered_late = !self.events.is_local && self.met(call, has_passed_a_waiter);
+        matches!(call.harm(), Some(Harm::Sleep | Harm::Freeze)) || self.met_outage(call) || may_have_answered_late
     }
 
     /// Whether the pause may have ended before its own `resume`.
