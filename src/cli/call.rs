@@ -8,6 +8,7 @@ use clap::ArgMatches;
 use super::line::quote;
 use super::misreadings::Check;
 use super::names::{self, Word};
+use super::option::Opt;
 use super::store;
 use crate::model::name::Name;
 use crate::report;
@@ -33,6 +34,14 @@ pub struct Target {
 impl<'a> Call<'a> {
     pub fn new(arguments: &'a [OsString], matches: &'a ArgMatches, store: Option<&'a str>) -> Self {
         Self { arguments, matches, words: names::given(matches), store }
+    }
+
+    pub fn value<T: Clone + Send + Sync + 'static>(&self, option: &Opt<T>) -> Option<T> {
+        option.value(self.matches)
+    }
+
+    pub fn has(&self, flag: &Opt<bool>) -> bool {
+        flag.is_set(self.matches)
     }
 
     pub fn check(&self) -> Check<'_> {

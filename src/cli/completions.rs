@@ -8,7 +8,8 @@ use clap::builder::PossibleValuesParser;
 use clap::{Arg, Command, ValueHint};
 use clap_complete::{Generator, shells};
 
-use super::definition::{self, Cli, Shell};
+use super::definition;
+use super::options::Shell;
 
 pub fn script(shell: Shell) -> Result<String> {
     Ok(match shell {
@@ -29,7 +30,7 @@ pub fn script(shell: Shell) -> Result<String> {
 }
 
 fn generate(generator: impl Generator) -> Result<String> {
-    let mut command = Cli::built().mut_subcommands(|subcommand| subcommand.mut_args(with_examples));
+    let mut command = definition::built().mut_subcommands(|subcommand| subcommand.mut_args(with_examples));
     let mut script = Vec::new();
     clap_complete::generate(generator, &mut command, "mutex", &mut script);
     Ok(String::from_utf8(script)?)
@@ -37,7 +38,7 @@ fn generate(generator: impl Generator) -> Result<String> {
 
 /// As the alternatives of a bash pattern. `--name` is left out, since its value is like a bare name.
 fn options_with_values() -> String {
-    let command = Cli::built();
+    let command = definition::built();
     let arguments = command.get_subcommands().flat_map(Command::get_arguments);
     let options = arguments.filter(|arg| arg.get_action().takes_values() && arg.get_id() != "name");
     Vec::from_iter(options.flat_map(definition::spellings).collect::<BTreeSet<_>>()).join("|")
@@ -47,11 +48,11 @@ fn options_with_values() -> String {
 fn with_examples(arg: Arg) -> Arg {
     let examples: &[&str] = match arg.get_id().as_str() {
         "wait" | "ttl" => &["30s", "5m", "1h", "forever"],
-        "min_hold" | "grace" | "succeeded_within" => &["30s", "5m", "1h", "1d"],
-        "once_per" => &["15m", "1h", "1d", "1week"],
-        "on_locked" => &["fail", "succeed"],
-        "slots" | "any" | "max_queue" | "priority" | "limit" => &["1", "2", "4", "8"],
-        "note" | "if_revision" => return arg.value_hint(ValueHint::Other),
+        "min-hold" | "grace" | "succeeded-within" => &["30s", "5m", "1h", "1d"],
+        "once-per" => &["15m", "1h", "1d", "1week"],
+        "on-locked" => &["fail", "succeed"],
+        "slots" | "any" | "max-queue" | "priority" | "limit" => &["1", "2", "4", "8"],
+        "note" | "if-revision" => return arg.value_hint(ValueHint::Other),
         "names" => return arg.help(None),
         _ => return arg,
     };

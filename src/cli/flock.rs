@@ -5,7 +5,7 @@ use std::path::Path;
 
 use clap::Parser;
 
-use super::definition::Cli;
+use super::definition::Subcommand;
 use super::line::Line;
 use super::{misreadings, names};
 
@@ -55,7 +55,7 @@ pub fn translate(arguments: &[OsString]) -> Option<Line> {
     let (target, command) = flock.operands.split_first()?;
     // To flock every name is a file, but whoever writes a subcommand knows of plain names.
     let is_plain_name = has_subcommand && !looks_like_file(target);
-    let is_subcommand = !has_subcommand && Cli::built().find_subcommand(target).is_some();
+    let is_subcommand = !has_subcommand && Subcommand::named(target).is_some();
     if is_subcommand || (is_plain_name && !flock.has_option_of_its_own()) {
         return None;
     }

@@ -7,7 +7,7 @@ use anyhow::{Error, anyhow};
 use clap::Command;
 use clap::error::{ContextKind, ErrorKind};
 
-use super::definition::{self, Cli};
+use super::definition;
 use super::flock;
 use super::line::{Line, quote};
 use super::misreadings::{self, Check};
@@ -74,7 +74,7 @@ pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Error {
 }
 
 fn unknown_option(option: &str, similar: &str, arguments: &[OsString]) -> Error {
-    let definition = Cli::built();
+    let definition = definition::built();
     let called = arguments.iter().find_map(|word| definition.find_subcommand(word)).map(Command::get_name);
     let fix = from_flock(option).filter(|_| matches!(called, Some("run" | "lock")));
     let lacks_command = called == Some("run") && !arguments.iter().any(|word| word == "--" || word == "-c");

@@ -3,9 +3,10 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 
-use clap::{ArgMatches, CommandFactory};
+use clap::ArgMatches;
 
-use super::definition::Cli;
+use super::definition;
+use super::options::{LINE, NAMES};
 
 /// The words after `mutex`.
 #[derive(Clone)]
@@ -20,7 +21,7 @@ impl Line {
     /// clap numbers values and not words, so this reads ever longer beginnings of the line.
     fn position(&self, test: impl Fn(&ArgMatches) -> bool) -> usize {
         let satisfies = |&last: &usize| {
-            let matches = Cli::command().no_binary_name(true).try_get_matches_from(&self.0[..=last]);
+            let matches = definition::whole().no_binary_name(true).try_get_matches_from(&self.0[..=last]);
             matches.is_ok_and(|matches| matches.subcommand().is_some_and(|(_, matches)| test(matches)))
         };
         (0..self.0.len()).find(satisfies).unwrap_or(self.0.len() - 1)
@@ -32,11 +33,11 @@ impl Line {
 
     /// Of the bare name that has `rank` others before it.
     pub fn position_of_name(&self, rank: usize) -> usize {
-        self.position(|matches| matches.get_raw("names").is_some_and(|names| names.len() > rank))
+        self.position(|matches| NAMES.values(matches).nth(rank).is_some())
     }
 
     pub fn position_of_shell_line(&self) -> usize {
-        self.position(|matches| matches.contains_id("line"))
+        self.position(|matches| LINE.value(matches).is_some())
     }
 
     pub fn word(&self, position: usize) -> &OsStr {

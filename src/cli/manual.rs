@@ -5,14 +5,15 @@ use clap::{Arg, Command};
 use clap_mangen::Man;
 use roff::{Roff, bold, roman};
 
-use super::definition::{COMMON, Cli};
+use super::definition;
+use super::options::COMMON;
 use crate::process::owner::WRAPPERS;
 
 /// Sections begin with `# `, a term of a list with `- `, and paragraphs are separated by blank lines.
 const TEXT: &str = include_str!("manual.txt");
 
 pub fn page() -> Result<String> {
-    let command = Cli::built();
+    let command = definition::built();
     let mut page = Vec::new();
     let top = Man::new(command.clone());
     top.render_title(&mut page)?;

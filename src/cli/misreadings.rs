@@ -19,8 +19,8 @@ use crate::model::pattern;
 use crate::model::token::Token;
 use crate::process::owner::{self, SHELLS};
 
-/// The options that take a duration, by their fields in the definition.
-const DURATION_OPTIONS: &[&str] = &["wait", "ttl", "min_hold", "once_per", "grace", "succeeded_within"];
+/// The options that take a duration.
+const DURATION_OPTIONS: &[&str] = &["wait", "ttl", "min-hold", "once-per", "grace", "succeeded-within"];
 
 /// Wherever one of these stands among the names, the job would run as the wrong user.
 const USER_SWITCHERS: [&str; 4] = ["doas", "runuser", "su", "sudo"];
@@ -176,8 +176,7 @@ impl Check<'_> {
             let mut joined = line.word(position - 1).to_owned();
             if joined != "--" {
                 joined.push(word.text);
-                let option = id.replace('_', "-");
-                let cause = format!("is a unit of time, but --{option} takes one word and would be {number} seconds");
+                let cause = format!("is a unit of time, but --{id} takes one word and would be {number} seconds");
                 return Err(Self::refusal(
                     word,
                     &cause,

@@ -1,6 +1,6 @@
 //! From the command line to checked settings.
 //!
-//! [`definition`] declares the options. [`request`] and [`settings`] turn them into an
+//! [`definition`] declares the subcommands, and [`options`] their options. [`request`] and [`settings`] turn them into an
 //! [`action::Action`], and refuse what makes no sense. [`misreadings`], [`hints`] and [`flock`]
 //! work out what a mistaken line was meant to say.
 
@@ -15,22 +15,25 @@ mod line;
 mod manual;
 mod misreadings;
 mod names;
+mod option;
+mod options;
 mod request;
 mod settings;
 mod store;
 mod values;
 
 use std::ffi::OsString;
-use std::mem::ManuallyDrop;
 
-use anyhow::{Result, bail};
-use clap::{CommandFactory, FromArgMatches};
+use anyhow::{Context, Result};
+use clap::ArgMatches;
 
 use crate::exit::Exit;
 use crate::report::{self, Volume};
 use action::Action;
 use call::Call;
-use definition::{Cli, Command, Common};
+use definition::{Subcommand, Verb};
+use option::Opt;
+use options::{QUIET, SHELL, STORE, VERBOSE};
 
 /// `arguments` begin with the program's name.
 pub fn parse(arguments: &[OsString]) -> Result<Action> {
@@ -39,33 +42,47 @@ pub fn parse(arguments: &[OsString]) -> Result<Action> {
 
 fn action(arguments: &[OsString]) -> Result<Action> {
     let words = arguments.get(1..).unwrap_or_default();
-    // Freeing it would only take time.
-    let mut definition = ManuallyDrop::new(Cli::command());
-    let matches = match definition.try_get_matches_from_mut(arguments) {
-        Ok(matches) => matches,
+    let Parsed { verb, before, after } = match parse_quickly(words).map_or_else(|| parse_whole(arguments), Ok) {
+        Ok(parsed) => parsed,
         Err(help) if !help.use_stderr() => return Ok(Action::Print(help.to_string())),
         Err(error) => return Err(hints::explain(&error, words)),
     };
-    let Cli { command, common: before } = Cli::from_arg_matches(&matches)?;
-    let (Some(command), Some((_, matches))) = (command, matches.subcommand()) else {
-        bail!("a command is missing; try mutex run NAME -- COMMAND, or see mutex --help");
-    };
-    let after = Common::from_arg_matches(matches)?;
-    report::set_volume(Volume { quiet: before.quiet || after.quiet, verbose: before.verbose || after.verbose });
-    let store = after.store.or(before.store);
-    let call = || Call::new(words, matches, store.as_deref());
-    Ok(match command {
-        Command::Run(options) => Action::Run(request::run(options, &call())?),
-        Command::Lock(options) => Action::Lock(request::lock(options, &call())?),
-        Command::Unlock(options) => Action::Unlock(settings::unlock(options, &call())?),
-        Command::Renew(options) => Action::Renew(settings::renew(options, &call())?),
-        Command::Cancel(options) => Action::Cancel(settings::cancel(options, &call())?),
-        Command::Pause(options) => Action::Pause(settings::pause(options, &call())?),
-        Command::Resume(_) => Action::Resume(settings::resume(&call())?),
-        Command::Status(options) => Action::Status(settings::status(&options, &call())?),
-        Command::History(options) => Action::History(settings::history(&options, &call())?),
-        Command::Revision(_) => Action::Revision(settings::revision(&call())?),
-        Command::Completions { shell, .. } => Action::Print(completions::script(shell)?),
-        Command::Manual(_) => Action::Print(manual::page()?),
+    let is_set = |flag: &Opt<bool>| flag.is_set(&before) || flag.is_set(&after);
+    report::set_volume(Volume { quiet: is_set(&QUIET), verbose: is_set(&VERBOSE) });
+    let store = STORE.value(&after).or_else(|| STORE.value(&before));
+    let call = &Call::new(words, &after, store.as_deref());
+    Ok(match verb.context("a command is missing; try mutex run NAME -- COMMAND, or see mutex --help")? {
+        Verb::Run => Action::Run(request::run(call)?),
+        Verb::Lock => Action::Lock(request::lock(call)?),
+        Verb::Unlock => Action::Unlock(settings::unlock(call)?),
+        Verb::Renew => Action::Renew(settings::renew(call)?),
+        Verb::Cancel => Action::Cancel(settings::cancel(call)?),
+        Verb::Pause => Action::Pause(settings::pause(call)?),
+        Verb::Resume => Action::Resume(settings::resume(call)?),
+        Verb::Status => Action::Status(settings::status(call)?),
+        Verb::History => Action::History(settings::history(call)?),
+        Verb::Revision => Action::Revision(settings::revision(call)?),
+        Verb::Completions => Action::Print(completions::script(call.value(&SHELL).context("the shell is missing")?)?),
+        Verb::Manual => Action::Print(manual::page()?),
     })
+}
+
+/// A subcommand, with the options on each side of it.
+struct Parsed {
+    verb: Option<Verb>,
+    before: ArgMatches,
+    after: ArgMatches,
+}
+
+/// For a correct line that begins with its subcommand. Help and hints need the whole definition.
+fn parse_quickly(words: &[OsString]) -> Option<Parsed> {
+    let subcommand = Subcommand::named(words.first()?)?;
+    let after = subcommand.just_for(words).try_get_matches_from(words).ok()?;
+    Some(Parsed { verb: Some(subcommand.verb), before: ArgMatches::default(), after })
+}
+
+fn parse_whole(arguments: &[OsString]) -> Result<Parsed, clap::Error> {
+    let mut before = definition::whole().try_get_matches_from(arguments)?;
+    let (name, after) = before.remove_subcommand().unwrap_or_default();
+    Ok(Parsed { verb: Subcommand::named(name).map(|subcommand| subcommand.verb), before, after })
 }

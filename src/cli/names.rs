@@ -7,6 +7,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ArgMatches;
 
+use super::options::{NAME, NAMES};
 use crate::model::name::{MAX_NAMES, Name};
 
 const MAX_PATH_BYTES: usize = 1024;
@@ -29,9 +30,9 @@ pub enum Form {
 
 /// In the order of the line.
 pub fn given(matches: &ArgMatches) -> Vec<Word<'_>> {
-    let values = |id| matches.get_raw(id).into_iter().flatten().zip(matches.indices_of(id).into_iter().flatten());
-    let bare = values("names").enumerate().map(|(rank, (text, index))| Word { text, index, form: Form::Bare(rank) });
-    let explicit = values("name").map(|(text, index)| Word { text, index, form: Form::Explicit });
+    let bare =
+        NAMES.values(matches).enumerate().map(|(rank, (text, index))| Word { text, index, form: Form::Bare(rank) });
+    let explicit = NAME.values(matches).map(|(text, index)| Word { text, index, form: Form::Explicit });
     let mut words: Vec<_> = bare.chain(explicit).collect();
     words.sort_by_key(|word| word.index);
     words

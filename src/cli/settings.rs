@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::action::{History, HistoryForm, Pause, Renew, Resume, Revision, Status, StatusForm, Unlock, Whose};
 use super::call::{Call, Target};
-use super::{definition, store};
+use super::{options, store};
 use crate::hold::request::Selection;
 use crate::model::history::HOLDS_KEPT;
 use crate::model::token::TokenPrefix;
@@ -14,38 +14,42 @@ fn selection(token: Option<TokenPrefix>, call: &Call) -> Result<Selection> {
     Ok(Selection { fallback: store::fallback(&address, source, &names), address, names, token })
 }
 
-pub fn unlock(options: definition::Unlock, call: &Call) -> Result<Unlock> {
+pub fn unlock(call: &Call) -> Result<Unlock> {
     call.check().refuse_descriptors()?;
-    if options.token.is_none() {
+    let token = call.value(&options::UNLOCK_TOKEN);
+    if token.is_none() {
         call.check().refuse_tokens()?;
     }
-    let selection = selection(options.token, call)?;
+    let selection = selection(token, call)?;
+    let whose = if call.has(&options::FORCE) { Whose::Anyones } else { Whose::Callers };
     ensure!(
-        !options.force || selection.token.is_some() || !selection.names.is_empty(),
+        whose == Whose::Callers || selection.token.is_some() || !selection.names.is_empty(),
         "--force needs a name or a --token, to say whose hold to end"
     );
-    Ok(Unlock { selection, whose: if options.force { Whose::Anyones } else { Whose::Callers } })
+    Ok(Unlock { selection, whose })
 }
 
-pub fn renew(options: definition::Renew, call: &Call) -> Result<Renew> {
-    let ttl = options.ttl.context("--ttl is missing; write mutex renew NAME --ttl DURATION")?;
-    Ok(Renew { ttl: ttl.0, selection: selection(options.token, call)? })
+pub fn renew(call: &Call) -> Result<Renew> {
+    let ttl = call.value(&options::RENEW_TTL).context("--ttl is missing; write mutex renew NAME --ttl DURATION")?;
+    Ok(Renew { ttl: ttl.0, selection: selection(call.value(&options::RENEW_TOKEN), call)? })
 }
 
-pub fn cancel(options: definition::Cancel, call: &Call) -> Result<Selection> {
-    if options.token.is_none() {
+pub fn cancel(call: &Call) -> Result<Selection> {
+    let token = call.value(&options::CANCEL_TOKEN);
+    if token.is_none() {
         call.require_name("mutex cancel NAME")?;
     }
     call.check().refuse_patterns()?;
-    selection(options.token, call)
+    selection(token, call)
 }
 
-pub fn pause(options: definition::Pause, call: &Call) -> Result<Pause> {
+pub fn pause(call: &Call) -> Result<Pause> {
     call.require_name("mutex pause NAME")?;
     call.check().refuse_patterns()?;
     let Target { address, names, .. } = call.target_to_take()?;
-    let note = options.note.filter(|note| !note.is_empty());
-    Ok(Pause { address, names, note, ttl: options.ttl.and_then(|ttl| ttl.0), wait: options.wait })
+    let note = call.value(&options::PAUSE_NOTE).filter(|note| !note.is_empty());
+    let ttl = call.value(&options::PAUSE_TTL).and_then(|ttl| ttl.0);
+    Ok(Pause { address, names, note, ttl, wait: call.value(&options::PAUSE_WAIT) })
 }
 
 pub fn resume(call: &Call) -> Result<Resume> {
@@ -55,14 +59,14 @@ pub fn resume(call: &Call) -> Result<Resume> {
     Ok(Resume { address, names })
 }
 
-pub fn status(options: &definition::Status, call: &Call) -> Result<Status> {
+pub fn status(call: &Call) -> Result<Status> {
     let forms = [
-        (options.json, StatusForm::Json),
-        (options.check, StatusForm::Check),
-        (options.names_only, StatusForm::Names),
-        (options.prometheus, StatusForm::Prometheus),
+        (options::JSON, StatusForm::Json),
+        (options::CHECK, StatusForm::Check),
+        (options::NAMES_ONLY, StatusForm::Names),
+        (options::PROMETHEUS, StatusForm::Prometheus),
     ];
-    let mut asked = forms.into_iter().filter_map(|(is_given, form)| is_given.then_some(form));
+    let mut asked = forms.into_iter().filter_map(|(flag, form)| call.has(&flag).then_some(form));
     let form = asked.next().unwrap_or(StatusForm::Table);
     ensure!(
         asked.next().is_none(),
@@ -76,20 +80,20 @@ pub fn status(options: &definition::Status, call: &Call) -> Result<Status> {
     Ok(Status { address, source, names, form })
 }
 
-pub fn history(options: &definition::History, call: &Call) -> Result<History> {
-    let form = match options.succeeded_within {
-        Some(_) if options.json || options.limit.is_some() => {
+pub fn history(call: &Call) -> Result<History> {
+    let form = match call.value(&options::SUCCEEDED_WITHIN) {
+        Some(_) if call.has(&options::JSON) || call.value(&options::LIMIT).is_some() => {
             bail!("--succeeded-within answers with its exit status and lists nothing; leave out --json and -n")
         }
         Some(within) => {
             call.require_name("mutex history NAME --succeeded-within DURATION")?;
             HistoryForm::SucceededWithin(within)
         }
-        None if options.json => HistoryForm::Json,
+        None if call.has(&options::JSON) => HistoryForm::Json,
         None => HistoryForm::Table,
     };
     let Target { address, source, names } = call.target()?;
-    Ok(History { address, source, names, limit: options.limit.unwrap_or(HOLDS_KEPT), form })
+    Ok(History { address, source, names, limit: call.value(&options::LIMIT).unwrap_or(HOLDS_KEPT), form })
 }
 
 pub fn revision(call: &Call) -> Result<Revision> {

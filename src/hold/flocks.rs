@@ -17,7 +17,7 @@ use crate::model::queue::Mode;
 use crate::store::Restart;
 use crate::sys::flock::{self, Flock};
 use crate::sys::os::file_system::{self, FileSystem};
-use crate::sys::poll;
+use crate::sys::{poll, thread};
 
 pub struct Flocks {
     files: Vec<(Name, File)>,
@@ -96,7 +96,7 @@ impl Flocks {
     pub fn await_file(&mut self, name: &Name) -> Result<()> {
         if let Some((_, file)) = self.files.iter().find(|it| it.0 == *name && self.awaited.is_none()) {
             let (file, kind, (reader, writer)) = (file.try_clone()?, self.kind, io::pipe()?);
-            std::thread::Builder::new().spawn(move || {
+            thread::builder().spawn(move || {
                 // The next `take` meets the same error, and reports it.
                 let _ = kind.take(&file);
                 let _ = io::Write::write(&mut &writer, &[0]);

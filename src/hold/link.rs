@@ -1,6 +1,6 @@
 //! What the supervisor tells the front, and its end of their channel. The front only reports signals.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
@@ -19,8 +19,9 @@ use crate::process::signals::Report;
 use crate::store::Lease;
 use crate::sys::channel::{Channel, Received};
 use crate::sys::clock::Instant;
-use crate::sys::os::proc;
+use crate::sys::os::proc::StateFile;
 use crate::sys::os::signal_queue::SignalQueue;
+use crate::sys::process::parent_pid;
 use crate::sys::process_id::ProcessId;
 use crate::sys::{poll, signal};
 
@@ -114,6 +115,7 @@ pub struct Link {
     channel: Channel<ToFront, Report>,
     /// The front's pid.
     pub front: i32,
+    fronts_state: OnceCell<StateFile>,
     pub callers: CallersGroup,
     /// The supervisor's own signals.
     pub signals: SignalQueue,
@@ -160,7 +162,15 @@ impl Link {
         placement: Placement,
     ) -> Result<Self> {
         let (signals, witness) = (SignalQueue::new()?, Witness::Missing.into());
-        Ok(Self { channel, front, callers, signals, placement: placement.into(), witness })
+        Ok(Self {
+            channel,
+            front,
+            fronts_state: OnceCell::new(),
+            callers,
+            signals,
+            placement: placement.into(),
+            witness,
+        })
     }
 
     pub fn placement(&self) -> Placement {
@@ -187,7 +197,7 @@ impl Link {
     }
 
     fn signal_front(&self, number: i32) {
-        if nix::unistd::getppid().as_raw() == self.front {
+        if parent_pid() == self.front {
             signal::send(self.front, number);
         }
     }
@@ -282,7 +292,7 @@ impl Link {
 
     /// As by Ctrl-Z. The front reports the CONT that ends it.
     pub fn is_front_suspended(&self) -> bool {
-        proc::is_stopped(self.front)
+        self.fronts_state.get_or_init(|| StateFile::open(self.front)).is_stopped()
     }
 }
 

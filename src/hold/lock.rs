@@ -30,6 +30,7 @@ use crate::process::job::Job;
 use crate::process::owner::{self, Owner};
 use crate::process::signals::FrontSignals;
 use crate::store::Reach;
+use crate::store::address::Address;
 use crate::sys::channel::{self, Channel, Received};
 use crate::sys::clock::Instant;
 use crate::sys::os::process::{Handle, identify};
@@ -54,11 +55,16 @@ pub struct Output<'a> {
 }
 
 pub fn lock<'a>(request: &'a Request, ownership: Ownership, output: Output<'a>, conclude: Conclude) -> Result<Exit> {
+    // The settings of a server may name a file as /dev/fd/N.
+    if let Address::Directory(_) = request.address {
+        process::close_inherited();
+    }
     let script = match ownership {
         Ownership::Caller => Script::owned_by(owner::find()?),
         Ownership::Pid(pid) => Script::owned_by(owner::named(pid)?),
         Ownership::Detached => {
-            Script { owner: owner::find().ok(), shells_between: owner::shells_between(), kind: Kind::Detached }
+            let (owner, shells_between) = owner::find_with_shells();
+            Script { owner, shells_between, kind: Kind::Detached }
         }
     };
     front::run(&mut LockCall { request, script, output, began: Instant::now() }, conclude)

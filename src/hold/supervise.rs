@@ -16,8 +16,8 @@ use crate::model::release::{News, WorkState};
 use crate::process::owner;
 use crate::process::tree::Termination;
 use crate::sys::clock::{Instant, earliest};
-use crate::sys::poll;
 use crate::sys::process_id::ProcessId;
+use crate::sys::{self, poll};
 
 /// What a hold lasts for: a job, or a script.
 pub trait Work {
@@ -121,7 +121,7 @@ impl Supervisor<'_> {
             let run =
                 move || renewer::run(&mut entries.lock().expect("only this thread locks it"), held, kind, &theirs);
             ours.send(self.work_state.clone());
-            thread::Builder::new().spawn_scoped(scope, run).map(|_| ours)
+            sys::thread::builder().spawn_scoped(scope, run).map(|_| ours)
         });
         self.renewer = started
             .map_or_else(|_| RenewerThread::Due(Instant::after(Duration::from_millis(100))), RenewerThread::Running);

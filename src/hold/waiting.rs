@@ -164,6 +164,8 @@ impl<'a> Waiting<'a> {
                 // If it fails now, it is tried again at the grant.
                 let _ = self.claimant.holder_process(&inherited);
                 self.is_prepared = true;
+                // After a fork each page faults again. A look takes those faults now, and not in the hand-off.
+                return Ok(());
             }
             if !matches!(self.renew_if_due(), Ok(Renewal::Extended)) {
                 return Ok(());

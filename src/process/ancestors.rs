@@ -17,7 +17,7 @@ pub type Distance = usize;
 
 pub struct Ancestors {
     call: i32,
-    /// From the call itself up, as far as has been needed.
+    /// From the call's parent up, as far as has been needed.
     known: RefCell<Vec<Info>>,
 }
 
@@ -33,21 +33,24 @@ impl Ancestors {
         Self { call, known: RefCell::default() }
     }
 
-    fn get(&self, distance: Distance) -> Option<Info> {
-        let mut known = self.known.borrow_mut();
-        while known.len() <= distance {
-            let next = known.last().map_or(self.call, |below| below.parent);
-            known.push(proc::info(next)?);
-        }
-        Some(known[distance].clone())
-    }
-
-    fn all(&self) -> impl Iterator<Item = Info> {
-        (0..).map_while(|distance| self.get(distance))
+    /// From the call's parent up.
+    fn above(&self) -> impl Iterator<Item = Info> {
+        (0..).map_while(|index| {
+            let mut known = self.known.borrow_mut();
+            if known.len() == index {
+                let next = known.last().map_or_else(|| proc::parent_of(self.call), |below| Some(below.parent))?;
+                known.push(proc::info(next)?);
+            }
+            Some(known[index].clone())
+        })
     }
 
     pub fn distance(&self, id: ProcessId) -> Option<Distance> {
-        process::is_here(id).then(|| self.all().position(|ancestor| process::is_same(id, &ancestor)))?
+        let is_it = |process: Info| process::is_same(id, &process);
+        if id.pid == self.call {
+            return proc::info(self.call).is_some_and(is_it).then_some(0);
+        }
+        process::is_here(id).then(|| self.above().position(is_it).map(|index| index + 1))?
     }
 
     /// Whether a job or a script above may hold a lock, in some store.
@@ -55,12 +58,12 @@ impl Ancestors {
         let table = proc::open_process_table().ok();
         let is_marked =
             |pid: u64| table.as_ref().is_none_or(|table| marks::find(table, pid..pid + 1) != Ok(Found::Nothing));
-        self.all().skip(1).any(|it| it.has_role(Role::Supervisor) || is_marked(it.pid.unsigned_abs().into()))
+        self.above().any(|it| it.has_role(Role::Supervisor) || is_marked(it.pid.unsigned_abs().into()))
     }
 
     /// Whether the ancestor at that distance waits for the call.
     pub fn position(&self, distance: Distance) -> Position {
-        let chain: Vec<_> = self.all().take(distance.saturating_add(1)).collect();
+        let chain: Vec<_> = proc::info(self.call).into_iter().chain(self.above().take(distance)).collect();
         let has_background = chain.windows(2).any(|pair| was_started_in_background(&pair[0], &pair[1]));
         if has_background { Position::Background } else { Position::Foreground }
     }

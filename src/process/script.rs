@@ -8,8 +8,6 @@
 use std::path::Path;
 use std::time::Duration;
 
-use nix::unistd::getppid;
-
 use super::group::session_of;
 use super::owner::{Owner, OwnerKind};
 use super::tree;
@@ -17,13 +15,14 @@ use crate::model::name::Name;
 use crate::sys::clock::{Instant, backoff};
 use crate::sys::os::proc::{self, Activity, Info};
 use crate::sys::os::process;
+use crate::sys::process::parent_pid;
 use crate::sys::process_id::ProcessId;
 
 const STARTING_TIME: Duration = Duration::from_millis(400);
 
 /// Oldest first. `script` is the owner as it was last seen, and `names` are the locks that they would keep.
 pub fn foreground_commands(owner: &Owner, script: &Info, names: &[Name]) -> Vec<ProcessId> {
-    let reaper = getppid().as_raw();
+    let reaper = parent_pid();
     // A reaper in the script's own session, such as a container's first process, has children of its own there.
     let has_only_orphans = session_of(reaper) != Some(script.session);
     let may_be_its_child = |process: &Info| {

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use minicbor::{Decode, Encode};
-use nix::unistd::getppid;
 
 use super::group::session_of;
 use crate::exit::Exit;
@@ -19,7 +18,7 @@ use crate::sys::clock::{Instant, earliest};
 use crate::sys::os::proc;
 use crate::sys::os::role::{self, Role};
 use crate::sys::os::signal_queue::{Delivery, Sender, SignalQueue};
-use crate::sys::process::{self, Fork, own_pid};
+use crate::sys::process::{self, Fork, own_pid, parent_pid};
 use crate::sys::{poll, signal};
 
 /// How long a witness may take to answer on a loaded host. It takes longer only if it has been stopped.
@@ -154,7 +153,7 @@ impl FrontSignals {
 
     fn call_witness(&mut self) -> Vec<u8> {
         let Some(Witness { pid, socket }) = &mut self.witness else { return Vec::new() };
-        if proc::is_stopped(*pid) {
+        if proc::StateFile::open(*pid).is_stopped() {
             signal::send(*pid, libc::SIGCONT);
         }
         let _ = socket.write(&[ROLL_CALL]);
@@ -242,8 +241,7 @@ fn start_witness() -> Result<Witness> {
         if ready[1] && !matches!(socket.read(&mut [0]), Ok(1)) {
             break;
         }
-        let from_others =
-            std::iter::from_fn(|| queue.next()).filter(|it| it.sender != Sender::Process(getppid().as_raw()));
+        let from_others = std::iter::from_fn(|| queue.next()).filter(|it| it.sender != Sender::Process(parent_pid()));
         let numbers: Vec<_> = from_others.map(|it| it.number as u8).chain(ready[1].then_some(ROLL_CALL)).collect();
         let _ = socket.write_all(&numbers);
     }

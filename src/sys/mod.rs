@@ -15,4 +15,5 @@ pub mod process;
 pub mod process_id;
 pub mod signal;
 pub mod start;
+pub mod thread;
 pub mod user;

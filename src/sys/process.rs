@@ -1,6 +1,7 @@
 //! Forking, reaping, leaving the caller behind, and exiting.
 
 use std::fs::File;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -9,7 +10,7 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::clock::{Instant, backoff};
-use super::{os, signal};
+use super::{os, signal, thread};
 use crate::exit::Exit;
 
 pub enum Fork {
@@ -21,7 +22,7 @@ pub enum Fork {
 /// Fails if this process has other threads, after giving those that are ending a moment.
 pub fn fork() -> Result<Fork> {
     let began = Instant::now();
-    while !os::proc::is_single_threaded() {
+    while !thread::is_only_one() {
         ensure!(began.elapsed() < Duration::from_secs(5), "cannot start a process while a thread is still running");
         std::thread::sleep(backoff(began, Duration::from_millis(50)));
     }
@@ -43,6 +44,11 @@ pub(super) fn cannot_fork(error: Errno) -> anyhow::Error {
 
 pub fn own_pid() -> i32 {
     std::process::id().cast_signed()
+}
+
+/// 0 if the parent is outside this PID namespace.
+pub fn parent_pid() -> i32 {
+    nix::unistd::getppid().as_raw()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,9 +112,20 @@ pub fn close_stdin() -> Result<()> {
     Ok(dup2_stdin(File::open("/dev/null")?)?)
 }
 
+/// Whether the caller's descriptors above stderr are known to be closed.
+static HAS_CLOSED_INHERITED: AtomicBool = AtomicBool::new(false);
+
+/// Spares [`let_go_of_caller`] its search, from Linux 5.9. Call it only while nothing has been opened.
+pub fn close_inherited() {
+    // SAFETY: the call touches no memory, and nothing in this process owns a descriptor yet.
+    let closed = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    HAS_CLOSED_INHERITED.store(closed == 0, Ordering::Relaxed);
+}
+
 /// Lets go of the caller's terminal, pipes and directory, so that this process can outlive it unnoticed.
 pub fn let_go_of_caller() -> Result<()> {
-    for fd in os::proc::own_descriptors()?.into_iter().filter(|&fd| fd > 2) {
+    let open = if HAS_CLOSED_INHERITED.load(Ordering::Relaxed) { Vec::new() } else { os::proc::own_descriptors()? };
+    for fd in open.into_iter().filter(|&fd| fd > 2) {
         // SAFETY: std and nix open everything close-on-exec, so a descriptor without the flag
         // was inherited, and nothing here owns it.
         unsafe {

@@ -14,7 +14,8 @@ use anyhow::Result;
 use crate::exit::Exit;
 use crate::sys::os::proc::{self, Info};
 use crate::sys::os::process::{self, Handle};
-use crate::sys::process::own_pid;
+use crate::sys::os::role;
+use crate::sys::process::parent_pid;
 pub use command::{Command, SHELLS, WRAPPERS};
 
 /// They outlive any script, so their lock would never end.
@@ -53,57 +54,68 @@ pub enum OwnerKind {
     Other,
 }
 
-/// The nearest ancestor that is no go-between.
-struct Caller {
-    generations_up: usize,
+struct Ancestor {
     process: Info,
     command: Command,
 }
 
-fn search() -> Option<Caller> {
-    let mut lineage = proc::lineage(own_pid());
-    let mut below = Command::of(&lineage.next()?);
-    for (process, generations_up) in lineage.zip(1..) {
+/// This call's ancestors, as far as the nearest that is no go-between.
+struct Search {
+    /// From the parent up.
+    go_betweens: Vec<Ancestor>,
+    caller: Option<Ancestor>,
+}
+
+fn search() -> Search {
+    let own = Command::new(&[role::own_program()]);
+    let mut go_betweens: Vec<Ancestor> = Vec::new();
+    for process in proc::lineage(parent_pid()) {
         let command = Command::of(&process);
         let passes_on = WRAPPERS.contains(&command.name())
             || process.is_mutex()
-            || command.is_only_call_of(&below)
+            || command.is_only_call_of(go_betweens.last().map_or(&own, |below| &below.command))
             || (command.is_shell() && substitution::is_subshell(&process));
         if !passes_on {
-            return Some(Caller { generations_up, process, command });
+            return Search { go_betweens, caller: Some(Ancestor { process, command }) };
         }
-        below = command;
+        go_betweens.push(Ancestor { process, command });
     }
-    None
+    Search { go_betweens, caller: None }
 }
 
 /// How many generations up the owner is. A shell may also exec its last command, so those below it count too.
 pub fn reach() -> usize {
-    search().map_or(usize::MAX, |caller| caller.generations_up)
+    let Search { go_betweens, caller } = search();
+    caller.map_or(usize::MAX, |_| go_betweens.len() + 1)
 }
 
-/// The shells between this call and its owner.
-pub fn shells_between() -> Vec<Handle> {
-    let between = proc::lineage(own_pid()).take(reach()).skip(1);
-    let shells = between.filter(|process| Command::of(process).is_shell());
-    shells.filter_map(|shell| Handle::open(process::identify_read(&shell).ok()?)).collect()
+/// Whoever could be the owner, and the shells between it and this call.
+pub fn find_with_shells() -> (Option<Owner>, Vec<Handle>) {
+    let search = search();
+    let shells = search.go_betweens.iter().filter(|it| it.command.is_shell());
+    let shells = shells.filter_map(|shell| Handle::open(process::identify_read(&shell.process).ok()?)).collect();
+    (owner_among(search).ok(), shells)
 }
 
 /// The file that the calling shell or interpreter runs.
 pub fn calling_script() -> Option<PathBuf> {
-    let caller = search()?;
+    let caller = search().caller?;
     Some(proc::working_directory(caller.process.pid).join(caller.command.script_file()?))
 }
 
 pub fn find() -> Result<Owner> {
+    owner_among(search())
+}
+
+fn owner_among(Search { go_betweens, caller }: Search) -> Result<Owner> {
     let refuse = |cause: &str| {
         Exit::USAGE.because(format!(
             "{cause}, so nothing would end this lock; use mutex run NAME -- COMMAND, or mutex lock --detach --ttl D"
         ))
     };
     let no_caller = || refuse("there is no calling process to be the owner");
-    let Some(Caller { process, command, .. }) = search() else {
-        let is_hidden = proc::lineage(own_pid()).last().is_some_and(|top| top.parent != 0);
+    let Some(Ancestor { process, command }) = caller else {
+        let is_hidden = go_betweens.last().map_or_else(parent_pid, |top| top.process.parent) != 0;
         let hidden = || Exit::USAGE.because("/proc hides the caller, as under hidepid; name the owner with --owner $$");
         return Err(if is_hidden { hidden() } else { no_caller() });
     };

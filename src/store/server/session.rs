@@ -19,7 +19,7 @@ use crate::model::token::Token;
 use crate::store::interface::{Decide, Lease, Log, Outage, Reach, Renewal, Store, Upkeep, Wakeup, Watched};
 use crate::store::url::Url;
 use crate::sys::clock::{Instant, earliest};
-use crate::sys::{poll, user};
+use crate::sys::{poll, thread, user};
 
 /// For one request, unless the lease calls for less.
 const TIMEOUT: Duration = Duration::from_millis(1500);
@@ -288,6 +288,7 @@ impl<D: Driver> Session<D> {
 fn start_runtime() -> Result<Runtime> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     // Host names are looked up on a thread, which must be gone before the next fork.
+    thread::expect_others();
     builder.thread_keep_alive(Duration::ZERO);
     Ok(builder.enable_all().max_io_events_per_tick(16).build()?)
 }

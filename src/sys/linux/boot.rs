@@ -12,8 +12,10 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use nix::time::clock_gettime;
 use xxhash_rust::xxh64::xxh64;
 
+use super::pidfd::{self, Namespace};
+
 /// The start of a file of /proc in one read, where `fs::read` would have the kernel compose it three times.
-pub(super) fn read_short(path: &str) -> Option<(File, Vec<u8>)> {
+fn read_short(path: &str) -> Option<(File, Vec<u8>)> {
     let (mut file, mut bytes) = (File::open(path).ok()?, [0; 128]);
     let length = file.read(&mut bytes).ok()?;
     Some((file, bytes[..length].to_vec()))
@@ -48,6 +50,11 @@ impl BootId {
 
 /// How many nanoseconds this process's time namespace is ahead of the machine.
 static OFFSET: LazyLock<i128> = LazyLock::new(|| {
+    /// The number of the time namespace that Linux starts with.
+    const MACHINES: u64 = 0xefff_fffa;
+    if pidfd::own_namespace(Namespace::Time) == Some(MACHINES) {
+        return 0;
+    }
     // A kernel without time namespaces has no such file.
     let offsets = read_short("/proc/self/timens_offsets").map(|(_, bytes)| bytes).unwrap_or_default();
     let offsets = String::from_utf8_lossy(&offsets);

@@ -3,6 +3,7 @@
 pub mod boot;
 pub mod file_system;
 pub mod marks;
+mod pidfd;
 pub mod proc;
 pub mod process;
 pub mod random;

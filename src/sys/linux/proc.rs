@@ -3,7 +3,7 @@
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::RawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -84,10 +84,25 @@ pub fn info(pid: i32) -> Option<Info> {
     })
 }
 
-/// Quicker than [`info`], since it is asked in each hand-off. The state follows the name, which is in brackets.
-pub fn is_stopped(pid: i32) -> bool {
-    let start = boot::read_short(&format!("/proc/{pid}/stat")).map(|(_, bytes)| bytes).unwrap_or_default();
-    start.rsplit(|&byte| byte == b')').next().is_some_and(|fields| fields.starts_with(b" T"))
+/// A process's state, for a caller that asks often and in a hurry.
+pub struct StateFile(Option<File>);
+
+impl StateFile {
+    pub fn open(pid: i32) -> Self {
+        Self(File::open(format!("/proc/{pid}/stat")).ok())
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        let mut start = [0; 128];
+        let _ = self.0.as_ref().map(|file| file.read_at(&mut start, 0));
+        // The state follows the name, which is in brackets.
+        start.rsplit(|&byte| byte == b')').next().is_some_and(|fields| fields.starts_with(b" T"))
+    }
+}
+
+/// For this process it does not ask /proc, where the first look at a process is slow.
+pub fn parent_of(pid: i32) -> Option<i32> {
+    if pid == std::process::id().cast_signed() { Some(nix::unistd::getppid().as_raw()) } else { Some(stat(pid)?.ppid) }
 }
 
 /// That process, its parent, and so on up.

@@ -14,12 +14,10 @@ use nix::unistd::Pid;
 use xxhash_rust::xxh64::xxh64;
 
 use super::boot::{self, BootId};
+use super::pidfd::{self, Namespace, serial};
 use super::proc::{self, Activity, Info};
 use crate::exit::Exit;
 use crate::sys::process_id::ProcessId;
-
-/// statfs(2)'s number for the file system of pidfds, on which each process has an inode of its own.
-const PIDFS: u32 = 0x5049_4446;
 
 /// Tells this PID namespace, in this boot of this host, from all others.
 pub fn namespace() -> Result<u64> {
@@ -31,7 +29,10 @@ pub fn namespace() -> Result<u64> {
             BootId::Kernels(id) | BootId::Containers(id) => id,
             BootId::Hidden => xxh64(nix::unistd::gethostname()?.as_encoded_bytes(), 0),
         };
-        let link = fs::read_link("/proc/self/ns/pid")?.into_os_string().into_encoded_bytes();
+        let link = match pidfd::own_namespace(Namespace::Pid) {
+            Some(number) => format!("pid:[{number}]").into_bytes(),
+            None => fs::read_link("/proc/self/ns/pid")?.into_os_string().into_encoded_bytes(),
+        };
         // Linux numbers namespaces with ten digits. gVisor's shorter numbers differ from process to process.
         let is_linuxs = link.iter().filter(|byte| byte.is_ascii_digit()).count() >= 10;
         Ok(xxh64(if is_linuxs { &link } else { &[] }, host))
@@ -46,7 +47,7 @@ pub fn namespace() -> Result<u64> {
 
 /// Whatever has this pid now.
 pub fn identify(pid: i32) -> Result<ProcessId> {
-    let serial = pidfd(pid).ok().as_ref().and_then(serial);
+    let serial = pidfd::open(pid).ok().as_ref().and_then(serial);
     Ok(ProcessId { pid, seen: boot::uptime(), namespace: namespace()?, serial })
 }
 
@@ -68,16 +69,6 @@ pub fn has_ended_here(id: ProcessId) -> bool {
     is_here(id) && Handle::open(id).is_none()
 }
 
-fn pidfd(pid: i32) -> nix::Result<OwnedFd> {
-    // SAFETY: the call touches no memory, and returns a new descriptor that nothing else owns.
-    unsafe { Errno::result(libc::syscall(libc::SYS_pidfd_open, pid, 0)).map(|fd| OwnedFd::from_raw_fd(fd as i32)) }
-}
-
-fn serial(pidfd: &OwnedFd) -> Option<u64> {
-    let is_unique = nix::sys::statfs::fstatfs(pidfd).ok()?.filesystem_type().0 as u32 == PIDFS;
-    is_unique.then(|| Some(nix::sys::stat::fstat(pidfd).ok()?.st_ino as u64))?
-}
-
 pub struct Handle {
     pub id: ProcessId,
     /// `None` in a sandbox that lacks them.
@@ -93,7 +84,7 @@ impl Handle {
         if !is_here(id) || id.pid <= 0 {
             return None;
         }
-        let pidfd = match pidfd(id.pid) {
+        let pidfd = match pidfd::open(id.pid) {
             // The last two are how kernels say that the number is a thread's.
             Err(Errno::ESRCH | Errno::EINVAL | Errno::ENOENT) => return None,
             opened => opened.ok(),

@@ -1,6 +1,7 @@
 //! What a process is called, and whether orphans come to it.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, OsStr, OsString, c_char};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
 use nix::sys::prctl;
@@ -47,6 +48,12 @@ pub unsafe fn reuse_for_title(arguments: &[*mut c_char]) {
         std::slice::from_raw_parts_mut(start.cast(), end.offset_from(start) as usize)
     };
     *TITLE.lock().expect("nothing panics with the title") = Some(memory);
+}
+
+/// The first of the arguments, until [`rename`] replaces it.
+pub fn own_program() -> OsString {
+    let title = TITLE.lock().expect("nothing panics with the title");
+    OsStr::from_bytes(title.iter().flat_map(|it| it.split(|&byte| byte == 0)).next().unwrap_or_default()).to_owned()
 }
 
 /// Changes both the name and the command line, so that `pkill -x` and `pkill -f` tell this process from its parent.

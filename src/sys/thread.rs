@@ -1,0 +1,26 @@
+//! Whether this process has other threads, which would make a fork unsafe.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::Builder;
+
+use super::os;
+
+/// Until it is set, /proc need not be asked.
+static MAY_HAVE_OTHERS: AtomicBool = AtomicBool::new(false);
+
+/// For every thread that this crate starts.
+pub fn builder() -> Builder {
+    expect_others();
+    Builder::new()
+}
+
+/// Call before a library can start one.
+pub fn expect_others() {
+    MAY_HAVE_OTHERS.store(true, Ordering::Relaxed);
+}
+
+pub(super) fn is_only_one() -> bool {
+    let may_have_others = MAY_HAVE_OTHERS.load(Ordering::Relaxed);
+    debug_assert!(may_have_others || os::proc::is_single_threaded(), "a thread was started behind this module's back");
+    !may_have_others || os::proc::is_single_threaded()
+}
