@@ -35,9 +35,12 @@ build_musl_binary() {
     flags+=(-Clink-self-contained=no -Clinker=musl-gcc -Lnative="$cache/unwind")
   fi
 
+  # Large functions are not inlined, so that the link order can leave out those that a call does not use.
+  # Code and constants share one mapping, since each mapping costs time in every fork and exit.
   env "${variables[@]}" CARGO_ENCODED_RUSTFLAGS="$(IFS=$'\x1f' && echo "${flags[*]}")" \
     cargo rustc --locked --release --bin mutex --target "$musl_target" --target-dir target "${options[@]}" \
-    -- -Cstrip=none -Clink-arg=-T"$PWD/packaging/link/musl.ld" "$@"
+    -- -Cstrip=none -Cllvm-args=--inline-max-stacksize=256 -Clink-arg=-Wl,-z,noseparate-code \
+    -Clink-arg=-T"$PWD/packaging/link/musl.ld" "$@"
 }
 
 # The archive of the C library that the binary is linked with.

@@ -8,6 +8,19 @@ linker_script() {
   echo '*crt*.o(.text .text.*)'
   section_patterns <(constant_references "$1") <(library_members "$2") "$3" | generalize
   echo '} } INSERT BEFORE .text;'
+  variables_on_one_page
+}
+
+# After a fork, each page that is written to is copied. What comes before that page is large, and few calls use it.
+variables_on_one_page() {
+  cat <<'END'
+SECTIONS { .variables : {
+*(.data._R*3std*) *libc.a:*.lo(.bss.keys .bss.__pthread_tsd_main .bss.__malloc_context)
+. = ALIGN(4096);
+*(.data._R*5mutex* .bss._R*5mutex* .data._R*8dlmalloc* .bss._R*8dlmalloc* .bss._R*3std*)
+*libc.a:*.lo(.data .data.* .bss .bss.* COMMON)
+} } INSERT BEFORE .data;
+END
 }
 
 # Prints a function or a constant, and the section of a constant that it refers to, on each line.
