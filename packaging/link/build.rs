@@ -6,6 +6,9 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+/// For code and constants, since each mapping costs time in every fork and exit.
+const ONE_MAPPING: &str = "-Wl,--no-rosegment";
+
 fn main() {
     if variable("PROFILE") != "release" {
         println!("cargo::rerun-if-changed=packaging/link/build.rs");
@@ -14,8 +17,10 @@ fn main() {
     // A new order, for either C library, needs a new link.
     println!("cargo::rerun-if-changed=packaging/link");
     let script = format!("-T{}/packaging/link/gnu.ld", variable("CARGO_MANIFEST_DIR"));
-    if variable("CARGO_CFG_TARGET_ENV") == "gnu" && linker_accepts(&script) {
-        println!("cargo::rustc-link-arg-bins={script}");
+    for argument in [&script, ONE_MAPPING] {
+        if variable("CARGO_CFG_TARGET_ENV") == "gnu" && linker_accepts(argument) {
+            println!("cargo::rustc-link-arg-bins={argument}");
+        }
     }
 }
 

@@ -5,10 +5,10 @@ use std::ffi::OsString;
 use anyhow::{Result, ensure};
 use clap::ArgMatches;
 
+use super::lazy_arg::Opt;
 use super::line::quote;
 use super::misreadings::Check;
 use super::names::{self, Word};
-use super::option::Opt;
 use super::store;
 use crate::model::name::Name;
 use crate::report;

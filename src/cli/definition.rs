@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 
 use clap::{Arg, Command};
 
-use super::option::Declared;
+use super::lazy_arg::AnyOpt;
 use super::options::*;
 
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub struct Subcommand {
     options: &'static [Options],
 }
 
-type Options = &'static [&'static dyn Declared];
+type Options = &'static [&'static dyn AnyOpt];
 
 /// These stand before or after the subcommand.
 const EVERYWHERE: Options = &[&STORE, &VERBOSE, &QUIET];
@@ -180,12 +180,13 @@ impl Subcommand {
         SUBCOMMANDS.iter().find(|subcommand| name.as_ref() == subcommand.name)
     }
 
-    fn options(&self) -> impl Iterator<Item = &'static dyn Declared> {
+    fn options(&self) -> impl Iterator<Item = &'static dyn AnyOpt> {
         self.options.iter().copied().flatten().chain(EVERYWHERE).copied()
     }
 
-    /// With no help, and only the options that these words may have. It accepts no line that [`whole`] refuses.
-    pub fn just_for(&self, words: &[OsString]) -> Command {
+    /// With no help, and only the options that these words may have. clap refuses any other, so a line
+    /// that this accepts means what it would to [`whole`].
+    pub fn with_options_in(&self, words: &[OsString]) -> Command {
         let before_job = words.split(|word| word == "--").next().unwrap_or_default();
         let mut command = Command::new(self.name).args_override_self(true).disable_help_flag(true);
         for option in self.options().filter(|option| option.may_be_among(before_job)) {
@@ -194,11 +195,11 @@ impl Subcommand {
         command
     }
 
-    fn whole(&self) -> Command {
+    fn to_command(&self) -> Command {
         let command = Command::new(self.name).about(self.about).override_usage(self.usage).before_help(self.examples);
         command.defer(|command| {
             let options = Self::named(command.get_name()).into_iter().flat_map(Self::options);
-            command.args(options.map(Declared::to_arg))
+            command.args(options.map(AnyOpt::to_arg))
         })
     }
 }
@@ -219,7 +220,7 @@ Examples:
         .args_override_self(true)
         .max_term_width(100)
         .args(EVERYWHERE.iter().map(|option| option.to_arg()))
-        .subcommands(SUBCOMMANDS.iter().map(Subcommand::whole))
+        .subcommands(SUBCOMMANDS.iter().map(Subcommand::to_command))
 }
 
 /// With the options of every subcommand.
@@ -234,4 +235,23 @@ pub fn spellings(arg: &Arg) -> impl Iterator<Item = String> {
     [arg.get_long().map(|long| format!("--{long}")), arg.get_short().map(|short| format!("-{short}"))]
         .into_iter()
         .flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A miss would only make the call slower, which no other test can see.
+    #[test]
+    fn every_spelling_of_an_option_gets_it_defined() {
+        for whole in built().get_subcommands() {
+            let subcommand = Subcommand::named(whole.get_name()).unwrap();
+            for option in whole.get_arguments().filter(|option| option.get_id() != "help") {
+                for word in spellings(option).flat_map(|it| [format!("{it}=1"), it]) {
+                    let command = subcommand.with_options_in(&[word.clone().into()]);
+                    assert!(command.get_arguments().any(|it| it.get_id() == option.get_id()), "{word}");
+                }
+            }
+        }
+    }
 }

@@ -13,6 +13,7 @@ use clap::ArgMatches;
 
 use super::line::{Line, quote};
 use super::names::{self, Form, Word};
+use super::options::{GRACE, MIN_HOLD, ONCE_PER, SUCCEEDED_WITHIN, TTL, WAIT};
 use crate::model::duration;
 use crate::model::name::Name;
 use crate::model::pattern;
@@ -20,7 +21,8 @@ use crate::model::token::Token;
 use crate::process::owner::{self, SHELLS};
 
 /// The options that take a duration.
-const DURATION_OPTIONS: &[&str] = &["wait", "ttl", "min-hold", "once-per", "grace", "succeeded-within"];
+const DURATION_OPTIONS: &[&str] =
+    &[WAIT.name, TTL.name, MIN_HOLD.name, ONCE_PER.name, GRACE.name, SUCCEEDED_WITHIN.name];
 
 /// Wherever one of these stands among the names, the job would run as the wrong user.
 const USER_SWITCHERS: [&str; 4] = ["doas", "runuser", "su", "sudo"];

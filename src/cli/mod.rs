@@ -1,8 +1,9 @@
 //! From the command line to checked settings.
 //!
-//! [`definition`] declares the subcommands, and [`options`] their options. [`request`] and [`settings`] turn them into an
-//! [`action::Action`], and refuse what makes no sense. [`misreadings`], [`hints`] and [`flock`]
-//! work out what a mistaken line was meant to say.
+//! [`definition`] declares the subcommands, and [`options`] their options. clap first reads a line with
+//! only the options that it has, and with the whole definition if that fails. [`request`] and
+//! [`settings`] turn the options into an [`action::Action`], and refuse what makes no sense.
+//! [`misreadings`], [`hints`] and [`flock`] work out what a mistaken line was meant to say.
 
 pub mod action;
 mod call;
@@ -11,11 +12,11 @@ mod config;
 mod definition;
 mod flock;
 mod hints;
+mod lazy_arg;
 mod line;
 mod manual;
 mod misreadings;
 mod names;
-mod option;
 mod options;
 mod request;
 mod settings;
@@ -32,7 +33,7 @@ use crate::report::{self, Volume};
 use action::Action;
 use call::Call;
 use definition::{Subcommand, Verb};
-use option::Opt;
+use lazy_arg::Opt;
 use options::{QUIET, SHELL, STORE, VERBOSE};
 
 /// `arguments` begin with the program's name.
@@ -74,10 +75,10 @@ struct Parsed {
     after: ArgMatches,
 }
 
-/// For a correct line that begins with its subcommand. Help and hints need the whole definition.
+/// `None` if the line does not begin with a subcommand, asks for help, or has a mistake.
 fn parse_quickly(words: &[OsString]) -> Option<Parsed> {
     let subcommand = Subcommand::named(words.first()?)?;
-    let after = subcommand.just_for(words).try_get_matches_from(words).ok()?;
+    let after = subcommand.with_options_in(words).try_get_matches_from(words).ok()?;
     Some(Parsed { verb: Some(subcommand.verb), before: ArgMatches::default(), after })
 }
 

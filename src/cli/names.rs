@@ -82,6 +82,8 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
             }
             let parent = fs::canonicalize(parent)?;
             match fs::read_link(path) {
+                // A link in /proc can lead to a file that has been deleted, and has no path.
+                Ok(_) if path.exists() => fs::canonicalize(path),
                 Ok(dangling) => resolve(&parent.join(dangling)),
                 Err(_) => Ok(parent.join(file)),
             }

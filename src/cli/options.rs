@@ -7,8 +7,8 @@ use std::time::Duration;
 use clap::builder::{EnumValueParser, IntoResettable, ValueParser};
 use clap::{Arg, ArgAction, ValueEnum, ValueHint, value_parser};
 
-use super::option::Opt;
-use super::option::Spelling::{Long, LongOrShort, Positional, Short};
+use super::lazy_arg::Opt;
+use super::lazy_arg::Spelling::{Long, LongOrShort, Positional, Short};
 use super::values::{self, Ttl};
 use crate::exit::Exit;
 use crate::hold::request::Wait;

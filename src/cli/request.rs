@@ -10,7 +10,7 @@ use super::action::{Fallback, Lock, Receipt, Run};
 use super::call::{Call, Target};
 use super::hints;
 use super::misreadings::Job;
-use super::options::{self, OnConflict};
+use super::options::{self, *};
 use crate::exit::Exit;
 use crate::hold::request::{JobSpec, Manner, OnLost, Ownership, Request, Wait};
 use crate::model::acquire::Terms;
@@ -22,24 +22,35 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 
 /// Pairs of options that make no sense together, and why not.
 const CONTRADICTIONS: &[(&str, &str, &str)] = &[
-    ("shared", "slots", "--shared sets no limit on holders and --slots sets one"),
-    ("replace", "shared", "--replace lets only the newest call go and --shared lets all go"),
-    ("replace", "any", "--replace ends the calls for all its names and --any takes only some"),
-    ("replace", "reentrant", "--replace could stop the hold that --reentrant borrows"),
-    ("any", "if-revision", "--if-revision is about one lock and --any chooses among several"),
-    ("any", "reentrant", "--reentrant borrows the hold of every name and --any takes only some"),
-    ("once-per", "shared", "--once-per runs one job a period and --shared lets several run together"),
-    ("once-per", "slots", "--once-per runs one job a period and --slots lets several run together"),
-    ("once-per", "any", "--once-per counts by the first name, which --any may not take"),
-    ("once-per", "reentrant", "--once-per needs a hold of its own and --reentrant borrows one"),
-    ("background", "reentrant", "a --background job could outlive the hold that --reentrant borrows"),
-    ("detach", "owner", "--detach means no owner and --owner names one"),
-    ("detach", "on-lost", "--detach leaves no work for --on-lost to stop"),
+    (SHARED.name, SLOTS.name, "--shared sets no limit on holders and --slots sets one"),
+    (REPLACE.name, SHARED.name, "--replace lets only the newest call go and --shared lets all go"),
+    (REPLACE.name, ANY.name, "--replace ends the calls for all its names and --any takes only some"),
+    (REPLACE.name, REENTRANT.name, "--replace could stop the hold that --reentrant borrows"),
+    (ANY.name, IF_REVISION.name, "--if-revision is about one lock and --any chooses among several"),
+    (ANY.name, REENTRANT.name, "--reentrant borrows the hold of every name and --any takes only some"),
+    (ONCE_PER.name, SHARED.name, "--once-per runs one job a period and --shared lets several run together"),
+    (ONCE_PER.name, SLOTS.name, "--once-per runs one job a period and --slots lets several run together"),
+    (ONCE_PER.name, ANY.name, "--once-per counts by the first name, which --any may not take"),
+    (ONCE_PER.name, REENTRANT.name, "--once-per needs a hold of its own and --reentrant borrows one"),
+    (BACKGROUND.name, REENTRANT.name, "a --background job could outlive the hold that --reentrant borrows"),
+    (DETACH.name, OWNER.name, "--detach means no owner and --owner names one"),
+    (DETACH.name, ON_LOST.name, "--detach leaves no work for --on-lost to stop"),
 ];
 
 /// All that `run --token` takes, since the `lock` before it has settled the rest.
-const STEP_OPTIONS: &[&str] =
-    &["token", "names", "name", "command", "line", "ttl", "grace", "on-lost", "store", "verbose", "quiet"];
+const STEP_OPTIONS: &[&str] = &[
+    RUN_TOKEN.name,
+    NAMES.name,
+    NAME.name,
+    COMMAND.name,
+    LINE.name,
+    TTL.name,
+    GRACE.name,
+    ON_LOST.name,
+    STORE.name,
+    VERBOSE.name,
+    QUIET.name,
+];
 
 fn given_options<'a>(call: &Call<'a>) -> Vec<&'a str> {
     let is_given = |id: &&str| call.matches.value_source(id) == Some(ValueSource::CommandLine);
@@ -59,9 +70,9 @@ fn has_path(names: &[Name]) -> bool {
 }
 
 fn terms(call: &Call, names: &[Name]) -> Result<Terms> {
-    let (if_revision, on_conflict) = (call.value(&options::IF_REVISION), call.value(&options::ON_CONFLICT));
-    let any = call.value(&options::ANY);
-    let min_hold = call.value(&options::MIN_HOLD).filter(|min_hold| !min_hold.is_zero());
+    let (if_revision, on_conflict) = (call.value(&IF_REVISION), call.value(&ON_CONFLICT));
+    let any = call.value(&ANY);
+    let min_hold = call.value(&MIN_HOLD).filter(|min_hold| !min_hold.is_zero());
     ensure!(
         if_revision.is_some() || on_conflict.is_none(),
         "--on-conflict needs --if-revision, or there is nothing to conflict with"
@@ -75,20 +86,20 @@ fn terms(call: &Call, names: &[Name]) -> Result<Terms> {
         bail!("--any {any} needs at least {any} names, and the line has {}", names.len());
     }
     Ok(Terms {
-        mode: match call.value(&options::SLOTS) {
-            _ if call.has(&options::SHARED) => Mode::Shared,
+        mode: match call.value(&SLOTS) {
+            _ if call.has(&SHARED) => Mode::Shared,
             None | Some(1) => Mode::Exclusive,
             Some(slots) => Mode::Slots(slots),
         },
-        priority: call.value(&options::PRIORITY).unwrap_or(0),
+        priority: call.value(&PRIORITY).unwrap_or(0),
         any,
-        replace: call.value(&options::REPLACE).map(|replace| match replace {
+        replace: call.value(&REPLACE).map(|replace| match replace {
             options::Replace::Waiters => Replace::Waiters,
             options::Replace::All => Replace::All,
         }),
-        ttl: call.value(&options::TTL).and_then(|ttl| ttl.0),
+        ttl: call.value(&TTL).and_then(|ttl| ttl.0),
         min_hold,
-        max_queue: call.value(&options::MAX_QUEUE),
+        max_queue: call.value(&MAX_QUEUE),
         if_revision: if_revision.filter(|_| on_conflict != Some(OnConflict::Overwrite)),
     })
 }
@@ -96,24 +107,16 @@ fn terms(call: &Call, names: &[Name]) -> Result<Terms> {
 fn request(call: &Call) -> Result<(Request, Fallback)> {
     let Target { address, names, .. } = call.target_to_take()?;
     let fallback = Fallback {
-        on_locked: call.value(&options::ON_LOCKED).unwrap_or(Exit::LOCKED_OUT),
-        on_conflict: if call.value(&options::ON_CONFLICT) == Some(OnConflict::Skip) {
-            Exit::SUCCESS
-        } else {
-            Exit::CONFLICT
-        },
+        on_locked: call.value(&ON_LOCKED).unwrap_or(Exit::LOCKED_OUT),
+        on_conflict: if call.value(&ON_CONFLICT) == Some(OnConflict::Skip) { Exit::SUCCESS } else { Exit::CONFLICT },
     };
     let request = Request {
         terms: terms(call, &names)?,
         address,
         names,
-        wait: call.value(&options::WAIT).unwrap_or(if call.value(&options::REPLACE).is_some() {
-            Wait::Forever
-        } else {
-            Wait::No
-        }),
-        note: call.value(&options::NOTE).filter(|note| !note.is_empty()),
-        on_lost: match call.value(&options::ON_LOST) {
+        wait: call.value(&WAIT).unwrap_or(if call.value(&REPLACE).is_some() { Wait::Forever } else { Wait::No }),
+        note: call.value(&NOTE).filter(|note| !note.is_empty()),
+        on_lost: match call.value(&ON_LOST) {
             None | Some(options::OnLost::Stop) => OnLost::Stop,
             Some(options::OnLost::Continue) => OnLost::Continue,
         },
@@ -124,7 +127,7 @@ fn request(call: &Call) -> Result<(Request, Fallback)> {
 pub fn run(call: &Call) -> Result<Run> {
     let command = command(call)?;
     refuse_contradictions(call)?;
-    let manner = match call.value(&options::RUN_TOKEN) {
+    let manner = match call.value(&RUN_TOKEN) {
         Some(token) => {
             if let Some(id) = given_options(call).into_iter().find(|id| !STEP_OPTIONS.contains(id)) {
                 bail!(
@@ -136,7 +139,7 @@ pub fn run(call: &Call) -> Result<Run> {
         }
         None => {
             call.require_name("mutex run NAME -- COMMAND")?;
-            match (call.has(&options::BACKGROUND), call.has(&options::REENTRANT)) {
+            match (call.has(&BACKGROUND), call.has(&REENTRANT)) {
                 (true, _) => Manner::Background,
                 (_, true) => Manner::Reentrant,
                 _ => Manner::Plain,
@@ -145,8 +148,8 @@ pub fn run(call: &Call) -> Result<Run> {
     };
     let job = JobSpec {
         command,
-        grace: call.value(&options::GRACE).unwrap_or(DEFAULT_GRACE),
-        once_per: call.value(&options::ONCE_PER),
+        grace: call.value(&GRACE).unwrap_or(DEFAULT_GRACE),
+        once_per: call.value(&ONCE_PER),
         manner,
     };
     let (request, fallback) = request(call)?;
@@ -154,8 +157,8 @@ pub fn run(call: &Call) -> Result<Run> {
 }
 
 fn command(call: &Call) -> Result<Vec<OsString>> {
-    let command: Vec<_> = options::COMMAND.values(call.matches).map(|(word, _)| word.clone()).collect();
-    match (options::LINE.values(call.matches).next(), command.first()) {
+    let command: Vec<_> = COMMAND.values(call.matches).map(|(word, _)| word.clone()).collect();
+    match (LINE.values(call.matches).next(), command.first()) {
         (Some(_), Some(_)) => bail!("there is both a -c line and a command after --; give one of them"),
         (Some((line, index)), None) => {
             call.check().refuse_programs(Job::ShellLine(index))?;
@@ -176,7 +179,7 @@ pub fn lock(call: &Call) -> Result<Lock> {
     call.check().refuse_descriptors()?;
     refuse_contradictions(call)?;
     let (request, fallback) = request(call)?;
-    let ownership = match (call.has(&options::DETACH), call.value(&options::OWNER)) {
+    let ownership = match (call.has(&DETACH), call.value(&OWNER)) {
         (true, _) if has_path(&request.names) => {
             bail!("--detach leaves no process to hold a path's flock; use a plain name")
         }
@@ -191,6 +194,6 @@ pub fn lock(call: &Call) -> Result<Lock> {
         request,
         ownership,
         fallback,
-        receipt: if call.has(&options::LOCK_JSON) { Receipt::Json } else { Receipt::Token },
+        receipt: if call.has(&LOCK_JSON) { Receipt::Json } else { Receipt::Token },
     })
 }

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::action::{History, HistoryForm, Pause, Renew, Resume, Revision, Status, StatusForm, Unlock, Whose};
 use super::call::{Call, Target};
-use super::{options, store};
+use super::options::*;
+use super::store;
 use crate::hold::request::Selection;
 use crate::model::history::HOLDS_KEPT;
 use crate::model::token::TokenPrefix;
@@ -16,12 +17,12 @@ fn selection(token: Option<TokenPrefix>, call: &Call) -> Result<Selection> {
 
 pub fn unlock(call: &Call) -> Result<Unlock> {
     call.check().refuse_descriptors()?;
-    let token = call.value(&options::UNLOCK_TOKEN);
+    let token = call.value(&UNLOCK_TOKEN);
     if token.is_none() {
         call.check().refuse_tokens()?;
     }
     let selection = selection(token, call)?;
-    let whose = if call.has(&options::FORCE) { Whose::Anyones } else { Whose::Callers };
+    let whose = if call.has(&FORCE) { Whose::Anyones } else { Whose::Callers };
     ensure!(
         whose == Whose::Callers || selection.token.is_some() || !selection.names.is_empty(),
         "--force needs a name or a --token, to say whose hold to end"
@@ -30,12 +31,12 @@ pub fn unlock(call: &Call) -> Result<Unlock> {
 }
 
 pub fn renew(call: &Call) -> Result<Renew> {
-    let ttl = call.value(&options::RENEW_TTL).context("--ttl is missing; write mutex renew NAME --ttl DURATION")?;
-    Ok(Renew { ttl: ttl.0, selection: selection(call.value(&options::RENEW_TOKEN), call)? })
+    let ttl = call.value(&RENEW_TTL).context("--ttl is missing; write mutex renew NAME --ttl DURATION")?;
+    Ok(Renew { ttl: ttl.0, selection: selection(call.value(&RENEW_TOKEN), call)? })
 }
 
 pub fn cancel(call: &Call) -> Result<Selection> {
-    let token = call.value(&options::CANCEL_TOKEN);
+    let token = call.value(&CANCEL_TOKEN);
     if token.is_none() {
         call.require_name("mutex cancel NAME")?;
     }
@@ -47,9 +48,9 @@ pub fn pause(call: &Call) -> Result<Pause> {
     call.require_name("mutex pause NAME")?;
     call.check().refuse_patterns()?;
     let Target { address, names, .. } = call.target_to_take()?;
-    let note = call.value(&options::PAUSE_NOTE).filter(|note| !note.is_empty());
-    let ttl = call.value(&options::PAUSE_TTL).and_then(|ttl| ttl.0);
-    Ok(Pause { address, names, note, ttl, wait: call.value(&options::PAUSE_WAIT) })
+    let note = call.value(&PAUSE_NOTE).filter(|note| !note.is_empty());
+    let ttl = call.value(&PAUSE_TTL).and_then(|ttl| ttl.0);
+    Ok(Pause { address, names, note, ttl, wait: call.value(&PAUSE_WAIT) })
 }
 
 pub fn resume(call: &Call) -> Result<Resume> {
@@ -61,10 +62,10 @@ pub fn resume(call: &Call) -> Result<Resume> {
 
 pub fn status(call: &Call) -> Result<Status> {
     let forms = [
-        (options::JSON, StatusForm::Json),
-        (options::CHECK, StatusForm::Check),
-        (options::NAMES_ONLY, StatusForm::Names),
-        (options::PROMETHEUS, StatusForm::Prometheus),
+        (JSON, StatusForm::Json),
+        (CHECK, StatusForm::Check),
+        (NAMES_ONLY, StatusForm::Names),
+        (PROMETHEUS, StatusForm::Prometheus),
     ];
     let mut asked = forms.into_iter().filter_map(|(flag, form)| call.has(&flag).then_some(form));
     let form = asked.next().unwrap_or(StatusForm::Table);
@@ -81,19 +82,19 @@ pub fn status(call: &Call) -> Result<Status> {
 }
 
 pub fn history(call: &Call) -> Result<History> {
-    let form = match call.value(&options::SUCCEEDED_WITHIN) {
-        Some(_) if call.has(&options::JSON) || call.value(&options::LIMIT).is_some() => {
+    let form = match call.value(&SUCCEEDED_WITHIN) {
+        Some(_) if call.has(&JSON) || call.value(&LIMIT).is_some() => {
             bail!("--succeeded-within answers with its exit status and lists nothing; leave out --json and -n")
         }
         Some(within) => {
             call.require_name("mutex history NAME --succeeded-within DURATION")?;
             HistoryForm::SucceededWithin(within)
         }
-        None if call.has(&options::JSON) => HistoryForm::Json,
+        None if call.has(&JSON) => HistoryForm::Json,
         None => HistoryForm::Table,
     };
     let Target { address, source, names } = call.target()?;
-    Ok(History { address, source, names, limit: call.value(&options::LIMIT).unwrap_or(HOLDS_KEPT), form })
+    Ok(History { address, source, names, limit: call.value(&LIMIT).unwrap_or(HOLDS_KEPT), form })
 }
 
 pub fn revision(call: &Call) -> Result<Revision> {

@@ -141,8 +141,7 @@ impl Acquirer<'_> {
 
     /// A grant that was slow in coming may have lapsed on the way.
     fn is_lease_stale(&self) -> bool {
-        let lease = self.waiting.entries.store.lease().filter(|_| self.waiting.claim.entry.kind != Kind::Detached);
-        lease.is_some_and(|lease| lease.at(Milestone::Stale).has_passed())
+        self.waiting.claim.entry.kind != Kind::Detached && self.waiting.entries.is_lease_past(Milestone::Stale)
     }
 
     fn look_through_outages(&mut self, scope: Option<Scope>) -> Result<Look> {

@@ -75,9 +75,14 @@ impl Entries {
         Ok(Self { token, names: names.to_vec(), store, flocks })
     }
 
+    /// False where there is no lease.
+    pub fn is_lease_past(&self, milestone: Milestone) -> bool {
+        self.store.lease().is_some_and(|lease| lease.at(milestone).has_passed())
+    }
+
     /// Call just before the work starts. If the lease has grown old since the grant, and cannot be renewed, the call starts over.
     pub fn refresh_lease(&mut self) -> Result<()> {
-        if self.store.lease().is_some_and(|lease| lease.at(Milestone::Stale).has_passed()) {
+        if self.is_lease_past(Milestone::Stale) {
             let is_renewed = self.store.renew().is_ok_and(|renewal| renewal == Renewal::Extended);
             ensure!(is_renewed, Restart("the store is too slow to keep this call's lease; check its health"));
         }
@@ -88,7 +93,7 @@ impl Entries {
     pub fn leave(&mut self, departure: &Departure, events: &[history::Event]) -> Result<()> {
         // The next in line must find the files unlocked.
         self.flocks.keep_only(&[]);
-        let is_lost = self.store.lease().is_some_and(|lease| lease.at(Milestone::Stop).has_passed());
+        let is_lost = self.is_lease_past(Milestone::Stop);
         let left = match self.store.own().is_empty() {
             true => Ok(_ = logs::record(&mut *self.store, events)),
             false if is_lost => self.remove(departure, events),

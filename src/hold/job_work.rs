@@ -24,6 +24,7 @@ use crate::process::signals::{FrontSignals, Report};
 use crate::process::tree::Termination;
 use crate::sys::channel::Received;
 use crate::sys::clock::{Instant, earliest};
+use crate::sys::os::proc;
 use crate::sys::os::signal_queue::Sender;
 use crate::sys::signal::Effect;
 use crate::sys::{process, signal};
@@ -200,7 +201,7 @@ impl<'a> JobWork<'a> {
                 let Some(leftover) = self.job.leftover() else { return over };
                 if let (FrontPlace::Linked(link), true) = (&self.front, ended.elapsed() >= LEFTOVER_WAIT) {
                     emit(Event::LeftRunning(&self.names, &owner::program_of(leftover.pid), leftover.pid));
-                    let _ = process::let_go_of_caller();
+                    let _ = process::let_go_of_caller(&proc::own_descriptors());
                     link.finish(&ToFront::Return(exit));
                     self.front = FrontPlace::Gone(link);
                 }

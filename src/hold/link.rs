@@ -19,7 +19,7 @@ use crate::process::signals::Report;
 use crate::store::Lease;
 use crate::sys::channel::{Channel, Received};
 use crate::sys::clock::Instant;
-use crate::sys::os::proc::StateFile;
+use crate::sys::os::proc::StatFile;
 use crate::sys::os::signal_queue::SignalQueue;
 use crate::sys::process::parent_pid;
 use crate::sys::process_id::ProcessId;
@@ -115,7 +115,7 @@ pub struct Link {
     channel: Channel<ToFront, Report>,
     /// The front's pid.
     pub front: i32,
-    fronts_state: OnceCell<StateFile>,
+    front_stat: OnceCell<StatFile>,
     pub callers: CallersGroup,
     /// The supervisor's own signals.
     pub signals: SignalQueue,
@@ -162,15 +162,7 @@ impl Link {
         placement: Placement,
     ) -> Result<Self> {
         let (signals, witness) = (SignalQueue::new()?, Witness::Missing.into());
-        Ok(Self {
-            channel,
-            front,
-            fronts_state: OnceCell::new(),
-            callers,
-            signals,
-            placement: placement.into(),
-            witness,
-        })
+        Ok(Self { channel, front, front_stat: OnceCell::new(), callers, signals, placement: placement.into(), witness })
     }
 
     pub fn placement(&self) -> Placement {
@@ -292,7 +284,8 @@ impl Link {
 
     /// As by Ctrl-Z. The front reports the CONT that ends it.
     pub fn is_front_suspended(&self) -> bool {
-        self.fronts_state.get_or_init(|| StateFile::open(self.front)).is_stopped()
+        let open = || StatFile::open(self.front).map(|stat| self.front_stat.get_or_init(|| stat));
+        self.front_stat.get().or_else(open).is_some_and(StatFile::is_stopped)
     }
 }
 

@@ -3,7 +3,7 @@
 //! Its front must exit for the script to go on. So the supervisor then forks a *standby*, which
 //! takes over if the supervisor is killed.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -30,9 +30,9 @@ use crate::process::job::Job;
 use crate::process::owner::{self, Owner};
 use crate::process::signals::FrontSignals;
 use crate::store::Reach;
-use crate::store::address::Address;
 use crate::sys::channel::{self, Channel, Received};
 use crate::sys::clock::Instant;
+use crate::sys::os::proc;
 use crate::sys::os::process::{Handle, identify};
 use crate::sys::os::role::{self, Role};
 use crate::sys::process::{self, Fork};
@@ -55,10 +55,8 @@ pub struct Output<'a> {
 }
 
 pub fn lock<'a>(request: &'a Request, ownership: Ownership, output: Output<'a>, conclude: Conclude) -> Result<Exit> {
-    // The settings of a server may name a file as /dev/fd/N.
-    if let Address::Directory(_) = request.address {
-        process::close_inherited();
-    }
+    // The list is quicker to make now, while it is short.
+    let inherited = proc::own_descriptors();
     let script = match ownership {
         Ownership::Caller => Script::owned_by(owner::find()?),
         Ownership::Pid(pid) => Script::owned_by(owner::named(pid)?),
@@ -67,7 +65,7 @@ pub fn lock<'a>(request: &'a Request, ownership: Ownership, output: Output<'a>, 
             Script { owner, shells_between, kind: Kind::Detached }
         }
     };
-    front::run(&mut LockCall { request, script, output, began: Instant::now() }, conclude)
+    front::run(&mut LockCall { request, script, inherited, output, began: Instant::now() }, conclude)
 }
 
 struct Script {
@@ -101,6 +99,7 @@ impl Claimant for Script {
 struct LockCall<'a> {
     request: &'a Request,
     script: Script,
+    inherited: Vec<RawFd>,
     output: Output<'a>,
     began: Instant,
 }
@@ -142,7 +141,7 @@ impl Call for LockCall<'_> {
             return Ok(Conclusion::Finished(Exit::SUCCESS));
         };
         let _mark = ancestors::mark_as_holder(owner.handle.id.pid);
-        let _ = process::let_go_of_caller();
+        let _ = process::let_go_of_caller(&self.inherited);
         link.finish(&ToFront::Return(Exit::SUCCESS));
         let hold = Handover::new(entries, granted.grant.ttl, self.request.terms.ttl);
         // The script goes first, and one that unlocks at once needs no standby. The owner's pid

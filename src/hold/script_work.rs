@@ -103,15 +103,6 @@ impl<'a> ScriptWork<'a> {
         let commands: Vec<_> = commands.into_iter().filter_map(Handle::open).collect();
         self.phase = if commands.is_empty() { Phase::Over(Outcome::OwnerEnded) } else { Phase::Commands(commands) };
     }
-
-    /// The supervisor has long let go of its own stderr.
-    fn tell_of_loss(&mut self) {
-        if !std::mem::replace(&mut self.is_told_of_loss, true)
-            && let Some(mut stderr) = self.living().iter().find_map(Handle::stderr)
-        {
-            let _ = stderr.write_all((self.lost_line)(self.on_lost).as_bytes());
-        }
-    }
 }
 
 impl Work for ScriptWork<'_> {
@@ -147,7 +138,7 @@ impl Work for ScriptWork<'_> {
     /// A `--ttl` ends the hold, and leaves the script alone.
     fn end(&mut self, ending: &Ending) {
         self.phase = if *ending == Ending::Lost {
-            self.tell_of_loss();
+            self.lost();
             Phase::Stopping(Termination::begin(self.living().iter().map(|process| process.id).collect(), GRACE, |_| {
                 false
             }))
@@ -156,8 +147,13 @@ impl Work for ScriptWork<'_> {
         };
     }
 
+    /// Says so on the script's stderr, since the supervisor has long let go of its own.
     fn lost(&mut self) {
-        self.tell_of_loss();
+        if !std::mem::replace(&mut self.is_told_of_loss, true)
+            && let Some(mut stderr) = self.living().iter().find_map(Handle::stderr)
+        {
+            let _ = stderr.write_all((self.lost_line)(self.on_lost).as_bytes());
+        }
     }
 
     fn termination(&mut self) -> Option<&mut Termination> {

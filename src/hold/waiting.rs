@@ -11,6 +11,7 @@ use super::link::Link;
 use super::outcome::{Cause, Standing, WaitDisplay};
 use super::retry::Deadline;
 use crate::model::acquire::{Claim, Obstacle};
+use crate::model::entry::Kind;
 use crate::model::lease::Milestone;
 use crate::model::name::Name;
 use crate::model::queue::Mode;
@@ -117,6 +118,7 @@ impl<'a> Waiting<'a> {
     pub fn sleep(&mut self, blockage: &Blockage, display: &mut dyn WaitDisplay) -> Result<()> {
         let Blockage { obstacle, cause, snapshot, .. } = blockage;
         let mut watched = Watched { near: obstacle.blockers.clone(), distant: None };
+        let holders_before = self.last_holders.clone();
         let (mut look_at, is_near) = self.add_extra_watch(blockage, &mut watched);
         self.is_near = is_near;
         let is_unsure = !self.claim.entry.within.is_empty()
@@ -131,8 +133,9 @@ impl<'a> Waiting<'a> {
             self.entries.flocks.await_file(&obstacle.name)?;
         }
         // Any number of shared waiters can be near the front.
-        let will_go_soon = is_near && !self.is_prepared && self.claim.terms.mode != Mode::Shared;
-        let mut prepare_at = will_go_soon.then(|| Instant::after(PREPARATION_DELAY));
+        let will_go_soon = is_near && self.claim.terms.mode != Mode::Shared;
+        let lacks_job = matches!(self.claim.entry.kind, Kind::Run(_)) && !self.is_prepared;
+        let prepare_at = (will_go_soon && lacks_job).then(|| Instant::after(PREPARATION_DELAY));
         loop {
             let show_at = display.due().filter(|_| self.claimant.is_awaited());
             if show_at.is_some_and(Instant::has_passed) {
@@ -159,12 +162,14 @@ impl<'a> Waiting<'a> {
                 Err(error) if error.is::<Outage>() => return self.link.sleep(Duration::from_millis(50)),
                 Err(error) => return Err(error),
             }
-            if prepare_at.take_if(|at| at.has_passed()).is_some() {
+            if prepare_at.is_some_and(Instant::has_passed) {
                 let inherited: Vec<_> = store.proof_of_life().into_iter().chain(flocks.descriptors()).collect();
                 // If it fails now, it is tried again at the grant.
                 let _ = self.claimant.holder_process(&inherited);
                 self.is_prepared = true;
-                // After a fork each page faults again. A look takes those faults now, and not in the hand-off.
+                // The fork has made every page copy-on-write. One more look takes those faults now, and not
+                // in the hand-off. It comes too soon to tell whether the queue moves.
+                self.last_holders = holders_before;
                 return Ok(());
             }
             if !matches!(self.renew_if_due(), Ok(Renewal::Extended)) {

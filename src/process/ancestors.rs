@@ -1,6 +1,6 @@
 //! The processes above a call, among which may be jobs and scripts that hold locks.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::fs::File;
 use std::path::Path;
 
@@ -17,6 +17,8 @@ pub type Distance = usize;
 
 pub struct Ancestors {
     call: i32,
+    /// Read only if it is needed.
+    own: OnceCell<Option<Info>>,
     /// From the call's parent up, as far as has been needed.
     known: RefCell<Vec<Info>>,
 }
@@ -30,7 +32,11 @@ pub fn mark_as_holder(owner: i32) -> Option<File> {
 
 impl Ancestors {
     pub fn of(call: i32) -> Self {
-        Self { call, known: RefCell::default() }
+        Self { call, own: OnceCell::new(), known: RefCell::default() }
+    }
+
+    fn own(&self) -> Option<Info> {
+        self.own.get_or_init(|| proc::info(self.call)).clone()
     }
 
     /// From the call's parent up.
@@ -48,7 +54,7 @@ impl Ancestors {
     pub fn distance(&self, id: ProcessId) -> Option<Distance> {
         let is_it = |process: Info| process::is_same(id, &process);
         if id.pid == self.call {
-            return proc::info(self.call).is_some_and(is_it).then_some(0);
+            return self.own().is_some_and(is_it).then_some(0);
         }
         process::is_here(id).then(|| self.above().position(is_it).map(|index| index + 1))?
     }
@@ -63,7 +69,7 @@ impl Ancestors {
 
     /// Whether the ancestor at that distance waits for the call.
     pub fn position(&self, distance: Distance) -> Position {
-        let chain: Vec<_> = proc::info(self.call).into_iter().chain(self.above().take(distance)).collect();
+        let chain: Vec<_> = self.own().into_iter().chain(self.above().take(distance)).collect();
         let has_background = chain.windows(2).any(|pair| was_started_in_background(&pair[0], &pair[1]));
         if has_background { Position::Background } else { Position::Foreground }
     }

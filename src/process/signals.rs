@@ -153,7 +153,7 @@ impl FrontSignals {
 
     fn call_witness(&mut self) -> Vec<u8> {
         let Some(Witness { pid, socket }) = &mut self.witness else { return Vec::new() };
-        if proc::StateFile::open(*pid).is_stopped() {
+        if proc::StatFile::open(*pid).is_some_and(|stat| stat.is_stopped()) {
             signal::send(*pid, libc::SIGCONT);
         }
         let _ = socket.write(&[ROLL_CALL]);

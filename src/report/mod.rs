@@ -25,6 +25,7 @@ use nix::errno::Errno;
 
 use crate::model::name::Name;
 use crate::model::pattern;
+use crate::sys::{BLOCKED, TOO_MANY_FILES};
 
 #[derive(Clone, Copy, Default)]
 pub struct Volume {
@@ -109,9 +110,12 @@ pub fn step(message: impl Display) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    let is_blocked = matches!(error.downcast_ref(), Some(Errno::EPERM | Errno::ENOSYS));
-    let cause = if is_blocked { "; a system call is blocked here, perhaps by a seccomp filter" } else { "" };
-    say(format_args!("{error:#}{cause}"));
+    let from_std = || error.downcast_ref().and_then(io::Error::raw_os_error).map(Errno::from_raw);
+    match error.downcast_ref().copied() {
+        Some(Errno::EPERM | Errno::ENOSYS) => say(format_args!("{error:#}; {BLOCKED}")),
+        errno if errno.or_else(from_std) == Some(Errno::EMFILE) => say(format_args!("{error:#}; {TOO_MANY_FILES}")),
+        _ => say(format_args!("{error:#}")),
+    }
 }
 
 /// Unlike std's stdout, this reports a closed descriptor.

@@ -17,3 +17,8 @@ pub mod signal;
 pub mod start;
 pub mod thread;
 pub mod user;
+
+/// What EPERM or ENOSYS means, from a call that needs no privilege.
+pub const BLOCKED: &str = "a system call is blocked here, perhaps by a seccomp filter";
+/// What to do about EMFILE.
+pub const TOO_MANY_FILES: &str = "raise the limit that ulimit -n shows";

@@ -1,7 +1,7 @@
 //! Forking, reaping, leaving the caller behind, and exiting.
 
 use std::fs::File;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::os::fd::RawFd;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -36,7 +36,7 @@ pub fn fork() -> Result<Fork> {
 pub(super) fn cannot_fork(error: Errno) -> anyhow::Error {
     let cause = match error {
         Errno::EAGAIN => "the process limit has been reached; see ulimit -u, and the cgroup's pids.max",
-        Errno::EPERM | Errno::ENOSYS => "the system call is blocked here, perhaps by a seccomp filter",
+        Errno::EPERM | Errno::ENOSYS => super::BLOCKED,
         other => other.desc(),
     };
     anyhow!("cannot start a process: {cause}")
@@ -112,20 +112,11 @@ pub fn close_stdin() -> Result<()> {
     Ok(dup2_stdin(File::open("/dev/null")?)?)
 }
 
-/// Whether the caller's descriptors above stderr are known to be closed.
-static HAS_CLOSED_INHERITED: AtomicBool = AtomicBool::new(false);
-
-/// Spares [`let_go_of_caller`] its search, from Linux 5.9. Call it only while nothing has been opened.
-pub fn close_inherited() {
-    // SAFETY: the call touches no memory, and nothing in this process owns a descriptor yet.
-    let closed = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
-    HAS_CLOSED_INHERITED.store(closed == 0, Ordering::Relaxed);
-}
-
 /// Lets go of the caller's terminal, pipes and directory, so that this process can outlive it unnoticed.
-pub fn let_go_of_caller() -> Result<()> {
-    let open = if HAS_CLOSED_INHERITED.load(Ordering::Relaxed) { Vec::new() } else { os::proc::own_descriptors()? };
-    for fd in open.into_iter().filter(|&fd| fd > 2) {
+///
+/// `open` has the descriptors of this process at any time since its start.
+pub fn let_go_of_caller(open: &[RawFd]) -> Result<()> {
+    for &fd in open.iter().filter(|&&fd| fd > 2) {
         // SAFETY: std and nix open everything close-on-exec, so a descriptor without the flag
         // was inherited, and nothing here owns it.
         unsafe {

@@ -10,12 +10,12 @@ static MAY_HAVE_OTHERS: AtomicBool = AtomicBool::new(false);
 
 /// For every thread that this crate starts.
 pub fn builder() -> Builder {
-    expect_others();
+    note_may_have_others();
     Builder::new()
 }
 
 /// Call before a library can start one.
-pub fn expect_others() {
+pub fn note_may_have_others() {
     MAY_HAVE_OTHERS.store(true, Ordering::Relaxed);
 }
 

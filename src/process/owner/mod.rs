@@ -67,7 +67,7 @@ struct Search {
 }
 
 fn search() -> Search {
-    let own = Command::new(&[role::own_program()]);
+    let own = Command::new(&[role::argv0()]);
     let mut go_betweens: Vec<Ancestor> = Vec::new();
     for process in proc::lineage(parent_pid()) {
         let command = Command::of(&process);
@@ -94,7 +94,7 @@ pub fn find_with_shells() -> (Option<Owner>, Vec<Handle>) {
     let search = search();
     let shells = search.go_betweens.iter().filter(|it| it.command.is_shell());
     let shells = shells.filter_map(|shell| Handle::open(process::identify_read(&shell.process).ok()?)).collect();
-    (owner_among(search).ok(), shells)
+    (search.into_owner().ok(), shells)
 }
 
 /// The file that the calling shell or interpreter runs.
@@ -104,35 +104,39 @@ pub fn calling_script() -> Option<PathBuf> {
 }
 
 pub fn find() -> Result<Owner> {
-    owner_among(search())
+    search().into_owner()
 }
 
-fn owner_among(Search { go_betweens, caller }: Search) -> Result<Owner> {
-    let refuse = |cause: &str| {
-        Exit::USAGE.because(format!(
-            "{cause}, so nothing would end this lock; use mutex run NAME -- COMMAND, or mutex lock --detach --ttl D"
-        ))
-    };
-    let no_caller = || refuse("there is no calling process to be the owner");
-    let Some(Ancestor { process, command }) = caller else {
-        let is_hidden = go_betweens.last().map_or_else(parent_pid, |top| top.process.parent) != 0;
-        let hidden = || Exit::USAGE.because("/proc hides the caller, as under hidepid; name the owner with --owner $$");
-        return Err(if is_hidden { hidden() } else { no_caller() });
-    };
-    // A container's first process may be the script itself. Otherwise it has only adopted this one.
-    let adopted = process.pid == 1 && super::group::session_of(0) != Some(process.session);
-    if adopted || (SERVICES.contains(&process.name.to_lowercase().as_str()) && !command.is_interpreter()) {
-        return Err(refuse(&format!("the owner would be {} (pid {}) and not a script", process.name, process.pid)));
+impl Search {
+    fn into_owner(self) -> Result<Owner> {
+        let Self { go_betweens, caller } = self;
+        let refuse = |cause: &str| {
+            Exit::USAGE.because(format!(
+                "{cause}, so nothing would end this lock; use mutex run NAME -- COMMAND, or mutex lock --detach --ttl D"
+            ))
+        };
+        let no_caller = || refuse("there is no calling process to be the owner");
+        let Some(Ancestor { process, command }) = caller else {
+            let is_hidden = go_betweens.last().map_or_else(parent_pid, |top| top.process.parent) != 0;
+            let hidden =
+                || Exit::USAGE.because("/proc hides the caller, as under hidepid; name the owner with --owner $$");
+            return Err(if is_hidden { hidden() } else { no_caller() });
+        };
+        // A container's first process may be the script itself. Otherwise it has only adopted this one.
+        let adopted = process.pid == 1 && super::group::session_of(0) != Some(process.session);
+        if adopted || (SERVICES.contains(&process.name.to_lowercase().as_str()) && !command.is_interpreter()) {
+            return Err(refuse(&format!("the owner would be {} (pid {}) and not a script", process.name, process.pid)));
+        }
+        let stdin = proc::stdin(process.pid);
+        let kind = match command.is_shell() {
+            // A subshell of an interactive shell has its command line, but is no person's prompt.
+            true if process.has_execed && command.is_interactive_shell(stdin.as_deref()) => OwnerKind::InteractiveShell,
+            true => OwnerKind::Script,
+            false => OwnerKind::Other,
+        };
+        let handle = Handle::open(process::identify_read(&process)?).ok_or_else(no_caller)?;
+        Ok(Owner { handle, program: command.program(), info: Some(process), stdin, kind })
     }
-    let stdin = proc::stdin(process.pid);
-    let kind = match command.is_shell() {
-        // A subshell of an interactive shell has its command line, but is no person's prompt.
-        true if process.has_execed && command.is_interactive_shell(stdin.as_deref()) => OwnerKind::InteractiveShell,
-        true => OwnerKind::Script,
-        false => OwnerKind::Other,
-    };
-    let handle = Handle::open(process::identify_read(&process)?).ok_or_else(no_caller)?;
-    Ok(Owner { handle, program: command.program(), info: Some(process), stdin, kind })
 }
 
 pub fn named(pid: i32) -> Result<Owner> {

@@ -14,6 +14,7 @@ use nix::unistd::{UnlinkatFlags, mkdir, mkfifoat, unlinkat};
 
 use super::location::Origin;
 use crate::store::interface::Restart;
+use crate::sys::{BLOCKED, TOO_MANY_FILES};
 
 /// systemd-tmpfiles spares old files that have the sticky bit.
 const KEEP: Mode = Mode::S_ISVTX;
@@ -127,14 +128,14 @@ pub fn explain(error: Errno) -> anyhow::Error {
     let fix = match error {
         Errno::ENOENT => return Restart("its files were deleted just now; run this call again").into(),
         Errno::EACCES => "ask its owner for access, or choose another --store",
-        Errno::EPERM => "either a seccomp filter blocks a system call here, or the store's owner must give you access",
+        Errno::EPERM => &format!("either the store's owner must give you access, or {BLOCKED}"),
         Errno::EROFS => "mount it writable, or choose another --store",
         Errno::ENOSPC | Errno::EDQUOT => "free some space there, or choose another --store",
         Errno::ENOTDIR | Errno::ELOOP => {
             "a file or a symbolic link is in the way; remove it, or choose another --store"
         }
-        Errno::EMFILE | Errno::ENFILE => "the store is not at fault; raise the limit that ulimit -n shows",
-        Errno::ENOSYS => "the store is not at fault; a system call is blocked here, perhaps by a seccomp filter",
+        Errno::EMFILE | Errno::ENFILE => &format!("the store is not at fault; {TOO_MANY_FILES}"),
+        Errno::ENOSYS => &format!("the store is not at fault; {BLOCKED}"),
         _ => "mend that, or choose another --store",
     };
     anyhow!("{}; {fix}", error.desc())

@@ -61,7 +61,11 @@ impl Site {
     /// Why a hold may be missing from what was read of these names, or of all if none is given.
     pub fn held_elsewhere(&self, names: &[&Name]) -> Option<String> {
         self.anchors.is_held_elsewhere(self.directory.as_ref(), names).then(|| {
-            let what = if names.is_empty() { "a lock".into() } else { name::list(names.iter().copied()) };
+            let what = match names {
+                [] => "a lock".into(),
+                [name] => name.to_string(),
+                _ => format!("one of {}", name::list(names.iter().copied())),
+            };
             format!(
                 "{what} is held through another directory of this store, which was deleted, moved or is private to a \
                  service; it will be free when that job or script ends"

@@ -288,8 +288,8 @@ impl<D: Driver> Session<D> {
 fn start_runtime() -> Result<Runtime> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     // Host names are looked up on a thread, which must be gone before the next fork.
-    thread::expect_others();
     builder.thread_keep_alive(Duration::ZERO);
+    thread::note_may_have_others();
     Ok(builder.enable_all().max_io_events_per_tick(16).build()?)
 }
 

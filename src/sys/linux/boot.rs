@@ -50,9 +50,9 @@ impl BootId {
 
 /// How many nanoseconds this process's time namespace is ahead of the machine.
 static OFFSET: LazyLock<i128> = LazyLock::new(|| {
-    /// The number of the time namespace that Linux starts with.
-    const MACHINES: u64 = 0xefff_fffa;
-    if pidfd::own_namespace(Namespace::Time) == Some(MACHINES) {
+    /// The kernel's PROC_TIME_INIT_INO: the number of the time namespace that it starts with.
+    const INITIAL_NAMESPACE: u64 = 0xefff_fffa;
+    if pidfd::own_namespace(Namespace::Time) == Some(INITIAL_NAMESPACE) {
         return 0;
     }
     // A kernel without time namespaces has no such file.

@@ -30,12 +30,14 @@ pub enum Namespace {
 ///
 /// /proc has it too, but a process's first look at its own directory there adds a twentieth to a free lock.
 pub fn own_namespace(kind: Namespace) -> Option<u64> {
+    const NO_ARGUMENT: libc::c_ulong = 0;
     let request = match kind {
         Namespace::Pid => libc::PIDFD_GET_PID_NAMESPACE,
         Namespace::Time => libc::PIDFD_GET_TIME_NAMESPACE,
     };
     let own = open(std::process::id().cast_signed()).ok()?;
     // SAFETY: the request touches no memory, and returns a new descriptor that nothing else owns.
-    let namespace = unsafe { OwnedFd::from_raw_fd(Errno::result(libc::ioctl(own.as_raw_fd(), request as _, 0)).ok()?) };
+    let namespace =
+        unsafe { OwnedFd::from_raw_fd(Errno::result(libc::ioctl(own.as_raw_fd(), request as _, NO_ARGUMENT)).ok()?) };
     Some(fstat(&namespace).ok()?.st_ino as u64)
 }

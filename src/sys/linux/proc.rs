@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use procfs::FromRead;
 use procfs::process::{FDPermissions, FDTarget, Process, Stat, StatFlags};
+use rustix::fs::RawDir;
 
 use super::boot;
 use super::role::Role;
@@ -59,7 +60,7 @@ impl Info {
 }
 
 fn stat(pid: i32) -> Option<Stat> {
-    Stat::from_read(File::open(format!("/proc/{pid}/stat")).ok()?).ok()
+    Stat::from_read(StatFile::open(pid)?.0).ok()
 }
 
 pub fn info(pid: i32) -> Option<Info> {
@@ -84,17 +85,17 @@ pub fn info(pid: i32) -> Option<Info> {
     })
 }
 
-/// A process's state, for a caller that asks often and in a hurry.
-pub struct StateFile(Option<File>);
+/// An open /proc/PID/stat, for a caller that asks in a hurry. Each read from its start is fresh.
+pub struct StatFile(File);
 
-impl StateFile {
-    pub fn open(pid: i32) -> Self {
-        Self(File::open(format!("/proc/{pid}/stat")).ok())
+impl StatFile {
+    pub fn open(pid: i32) -> Option<Self> {
+        File::open(format!("/proc/{pid}/stat")).ok().map(Self)
     }
 
     pub fn is_stopped(&self) -> bool {
         let mut start = [0; 128];
-        let _ = self.0.as_ref().map(|file| file.read_at(&mut start, 0));
+        let _ = self.0.read_at(&mut start, 0);
         // The state follows the name, which is in brackets.
         start.rsplit(|&byte| byte == b')').next().is_some_and(|fields| fields.starts_with(b" T"))
     }
@@ -110,19 +111,25 @@ pub fn lineage(mut pid: i32) -> impl Iterator<Item = Info> {
     std::iter::from_fn(move || info(pid).inspect(|process| pid = process.parent))
 }
 
-fn numbered(directory: &str) -> io::Result<Vec<i32>> {
-    Ok(fs::read_dir(directory)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+/// Empty if it cannot be read. `fs::read_dir` would start the C library's allocator, which is slow.
+fn numbered(directory: &str) -> Vec<i32> {
+    let Ok(directory) = File::open(directory) else { return Vec::new() };
+    let (mut buffer, mut numbers) = (Vec::with_capacity(8192), Vec::new());
+    let mut entries = RawDir::new(directory, buffer.spare_capacity_mut());
+    while let Some(Ok(entry)) = entries.next() {
+        numbers.extend(entry.file_name().to_string_lossy().parse::<i32>());
+    }
+    numbers
 }
 
 fn all_pids() -> Vec<i32> {
-    numbered("/proc").unwrap_or_default()
+    numbered("/proc")
 }
 
 /// Oldest first, with those that /proc hides.
 pub fn children(pid: i32) -> Vec<i32> {
     let of_thread = |thread| fs::read_to_string(format!("/proc/{pid}/task/{thread}/children"));
-    let lists: Vec<_> =
-        numbered(&format!("/proc/{pid}/task")).unwrap_or_default().into_iter().flat_map(of_thread).collect();
+    let lists: Vec<_> = numbered(&format!("/proc/{pid}/task")).into_iter().flat_map(of_thread).collect();
     if lists.is_empty() {
         // The process is hidden, or the kernel was built without these lists.
         return all_pids().into_iter().filter(|&child| stat(child).is_some_and(|stat| stat.ppid == pid)).collect();
@@ -154,7 +161,7 @@ pub fn working_directory(pid: i32) -> PathBuf {
     format!("/proc/{pid}/cwd").into()
 }
 
-pub fn own_descriptors() -> io::Result<Vec<RawFd>> {
+pub fn own_descriptors() -> Vec<RawFd> {
     numbered("/proc/self/fd")
 }
 

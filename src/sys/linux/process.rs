@@ -103,12 +103,12 @@ impl Handle {
     }
 
     pub fn has_ended(&self) -> bool {
-        match (self.fd(), || proc::info(self.id.pid)) {
-            (Some(fd), _) => poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1),
-            (None, read) => match read() {
-                Some(process) => process.has_ended() || !is_same(self.id, &process),
-                None => nix::sys::signal::kill(Pid::from_raw(self.id.pid), None) == Err(Errno::ESRCH),
-            },
+        if let Some(fd) = self.fd() {
+            return poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1);
+        }
+        match proc::info(self.id.pid) {
+            Some(process) => process.has_ended() || !is_same(self.id, &process),
+            None => nix::sys::signal::kill(Pid::from_raw(self.id.pid), None) == Err(Errno::ESRCH),
         }
     }
 

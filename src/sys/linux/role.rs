@@ -51,7 +51,7 @@ pub unsafe fn reuse_for_title(arguments: &[*mut c_char]) {
 }
 
 /// The first of the arguments, until [`rename`] replaces it.
-pub fn own_program() -> OsString {
+pub fn argv0() -> OsString {
     let title = TITLE.lock().expect("nothing panics with the title");
     OsStr::from_bytes(title.iter().flat_map(|it| it.split(|&byte| byte == 0)).next().unwrap_or_default()).to_owned()
 }

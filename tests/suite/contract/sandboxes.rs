@@ -17,7 +17,11 @@ on_every_store!(
     everything_works_under_hidepid,
     everything_works_with_only_processes_in_proc,
 );
-tests!(everything_works_under_gvisor, a_blocked_system_call_is_reported_as_that);
+tests!(
+    everything_works_under_gvisor,
+    a_blocked_system_call_is_reported_as_that,
+    a_call_without_pidfds_knows_the_owner_of_one_with_them,
+);
 
 /// Each part of `mutex` that makes a process, watches one or stops one. `$mutex` is how to call it.
 const TOUR: &str = r#"
@@ -84,6 +88,15 @@ fn a_blocked_system_call_is_reported_as_that() {
     for call in [libc::SYS_flock, libc::SYS_mknodat, libc::SYS_signalfd4] {
         without(&[call], || store.mutex("run a -- echo ran").run()).exits(69).prints("").says("seccomp");
     }
+}
+
+/// The two learn their namespace in different ways.
+fn a_call_without_pidfds_knows_the_owner_of_one_with_them() {
+    let store = Store::local();
+    store.mutex("lock a").run().exits(0);
+    store.assert_taken("a");
+    without(&[libc::SYS_pidfd_open], || store.mutex("unlock a").run()).exits(0);
+    store.mutex("run a -- true").run().exits(0);
 }
 
 fn everything_works_where_unshare_is_denied(store: &Store) {

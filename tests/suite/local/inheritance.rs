@@ -21,6 +21,9 @@ tests!(
     a_script_without_a_first_line_runs_as_in_a_shell,
     arguments_arrive_byte_for_byte,
     lock_keeps_no_pipe_terminal_or_directory_of_its_caller,
+    lock_has_the_callers_descriptors_until_it_is_granted,
+    a_store_can_be_given_by_a_descriptor,
+    too_few_descriptors_are_reported_with_the_fix,
     an_ignored_interrupt_spares_what_the_job_leaves_running,
 );
 
@@ -152,4 +155,29 @@ fn an_ignored_interrupt_spares_what_the_job_leaves_running() {
     mutex.close_stdin();
     mutex.finish().exits(0);
     assert!(is_alive(child));
+}
+
+fn too_few_descriptors_are_reported_with_the_fix() {
+    let store = Store::local();
+    for limit in 6..=12 {
+        store.sh(&format!("ulimit -n {limit}; mutex run a -- echo ran")).run().exits(69).prints("").says("ulimit -n");
+    }
+    store.assert_free("a");
+}
+
+fn a_store_can_be_given_by_a_descriptor() {
+    let script = "mkdir s; exec 7<s; mutex lock a --store /dev/fd/7 >/dev/null && mutex run a -q --store ./s -- true";
+    Store::local().sh(script).run().exits(75).prints("");
+}
+
+fn lock_has_the_callers_descriptors_until_it_is_granted() {
+    let store = Store::local();
+    let holder = store.hold("a");
+    let waiter =
+        store.sh(&format!("flock --no-fork file mutex lock a --wait forever --owner {}", std::process::id())).start();
+    store.assert_entries("a", 1, 1);
+    store.words("flock --nonblock file true").run().exits(1);
+    holder.release();
+    waiter.finish().exits(0);
+    store.words("flock --nonblock file true").run().exits(0);
 }

@@ -26,6 +26,7 @@ tests!(
     the_flock_outlives_every_mutex_process_until_the_job_ends,
     unlock_lets_go_of_the_flock_before_it_returns,
     a_path_cannot_be_held_without_a_local_process,
+    a_descriptor_of_a_deleted_file_is_refused,
     a_path_is_free_the_moment_its_script_ends,
     force_cannot_end_the_hold_of_flock,
     the_flock_lasts_while_leftovers_or_the_command_of_a_killed_script_run,
@@ -206,6 +207,12 @@ fn unlock_lets_go_of_the_flock_before_it_returns() {
     let store = Store::local();
     store.mutex("run ./file -c").arg(script).run().prints("free\n");
     store.sh(&format!("mutex lock ./file >/dev/null; {script}")).run().prints("free\n");
+}
+
+fn a_descriptor_of_a_deleted_file_is_refused() {
+    let store = Store::local();
+    store.sh("exec 8>gone; rm gone; mutex run /dev/fd/8 -- echo ran").run().exits(64).prints("").says("/dev/fd/8");
+    assert!(!store.path("gone (deleted)").exists());
 }
 
 fn a_path_cannot_be_held_without_a_local_process() {

@@ -1,6 +1,6 @@
 //! An option that is defined for clap only when it is needed.
 //!
-//! Defining all those of `run` would add an eighth to a free lock, and a line has only a few.
+//! Defining all those of `run` would add a seventh to a free lock, and a line has only a few.
 
 use std::ffi::OsString;
 use std::marker::PhantomData;
@@ -27,7 +27,7 @@ pub enum Spelling {
 }
 
 /// An [`Opt`] of any type.
-pub trait Declared {
+pub trait AnyOpt {
     fn to_arg(&self) -> Arg;
 
     /// Whether one of these words may be this option. A value that only looks like it counts too.
@@ -57,7 +57,7 @@ impl Opt<bool> {
     }
 }
 
-impl<T> Declared for Opt<T> {
+impl<T> AnyOpt for Opt<T> {
     fn to_arg(&self) -> Arg {
         (self.define)(self.spelling.to_arg(self.name))
     }
