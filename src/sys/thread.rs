@@ -21,6 +21,7 @@ pub fn note_may_have_others() {
 
 pub(super) fn is_only_one() -> bool {
     let may_have_others = MAY_HAVE_OTHERS.load(Ordering::Relaxed);
-    debug_assert!(may_have_others || os::proc::is_single_threaded(), "a thread was started behind this module's back");
-    !may_have_others || os::proc::is_single_threaded()
+    let is_one = || os::proc::own_thread_count().map(|count| count <= 1);
+    debug_assert!(may_have_others || is_one() != Some(false), "a thread was started behind this module's back");
+    !may_have_others || is_one() == Some(true)
 }

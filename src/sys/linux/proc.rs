@@ -146,10 +146,13 @@ pub fn started_with(assignment: &str) -> Vec<Info> {
     all_pids().into_iter().filter(has_it).filter_map(info).collect()
 }
 
-pub fn is_single_threaded() -> bool {
+/// `None` if /proc does not say.
+pub fn own_thread_count() -> Option<i64> {
     // The directory has a link for each thread. An emulator's own threads are there too, but not in the count that it reports.
-    fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3)
-        || stat(std::process::id().cast_signed()).is_some_and(|own| own.num_threads <= 1)
+    match fs::metadata("/proc/self/task") {
+        Ok(threads) if threads.nlink() == 3 => Some(1),
+        _ => Some(stat(std::process::id().cast_signed())?.num_threads),
+    }
 }
 
 pub fn command_line(pid: i32) -> Vec<String> {
