@@ -19,6 +19,7 @@ use crate::model::name::Name;
 use crate::model::pattern;
 use crate::model::token::Token;
 use crate::process::owner::{self, SHELLS};
+use crate::sys::path::identity;
 
 /// The options that take a duration.
 const DURATION_OPTIONS: &[&str] =
@@ -255,6 +256,5 @@ fn is_calling_script(name: &Path) -> bool {
 }
 
 fn is_same_file(one: &Path, other: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    identity(one).is_some_and(|one| identity(other) == Some(one))
+    matches!((one.metadata(), other.metadata()), (Ok(one), Ok(other)) if identity(&one) == identity(&other))
 }

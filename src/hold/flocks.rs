@@ -5,7 +5,6 @@
 use std::fs::{self, File};
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +16,7 @@ use crate::model::queue::Mode;
 use crate::store::Restart;
 use crate::sys::flock::{self, Flock};
 use crate::sys::os::file_system::{self, FileSystem};
+use crate::sys::path::identity;
 use crate::sys::{poll, thread};
 
 pub struct Flocks {
@@ -30,10 +30,6 @@ pub enum Taken {
     Names(Vec<Name>),
     /// Another program has this one.
     Busy(Name),
-}
-
-fn identity(file: &fs::Metadata) -> (u64, u64) {
-    (file.dev(), file.ino())
 }
 
 impl Flocks {

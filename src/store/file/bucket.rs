@@ -1,7 +1,8 @@
-//! A bucket: the file with the entries and revisions of the names that hash to it, locked while it is open.
+//! A bucket: the file with the entries and revisions of the names that hash to it, locked while it is in use.
 
+use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -39,7 +40,15 @@ impl BucketId {
     pub fn all() -> impl Iterator<Item = Self> {
         (0..1 << BUCKET_BITS).map(Self)
     }
+
+    pub fn file_name(self) -> String {
+        format!("mutex-{:02}.bucket", self.0)
+    }
 }
+
+/// The files in which a call has entries. It keeps them open, so that it reads an `unlock` or a
+/// `cancel` even if they are deleted just afterwards.
+pub type OwnBuckets = BTreeMap<BucketId, Arc<File>>;
 
 pub struct Bucket {
     pub table: Table,
@@ -55,9 +64,10 @@ impl Bucket {
         directory: Option<&Directory>,
         id: BucketId,
         access: Access,
+        own: &OwnBuckets,
         restore: impl FnOnce() -> Vec<Item>,
     ) -> Result<Self> {
-        let file = directory.map(|directory| open_locked(directory, id, access)).transpose()?.flatten();
+        let file = directory.map(|directory| open_locked(directory, id, access, own)).transpose()?.flatten();
         let index = file.as_ref().map_or(Ok(Page::Blank), |file| page::read(file, table::INDEX))?;
         let mut format1_waiters = Vec::new();
         let table = match (file, index) {
@@ -99,12 +109,7 @@ impl Bucket {
         Ok(items)
     }
 
-    /// False once the file has been deleted, when another caller may be working on a new one.
-    pub fn is_linked(&self) -> Result<bool> {
-        Ok(self.file()?.metadata()?.nlink() > 0)
-    }
-
-    pub fn file(&self) -> Result<&File> {
+    pub fn file(&self) -> Result<&Arc<File>> {
         self.table.file.as_ref().context("the bucket is not open for writing")
     }
 
@@ -117,13 +122,17 @@ impl Bucket {
     }
 }
 
-fn open_locked(directory: &Directory, id: BucketId, access: Access) -> Result<Option<File>> {
-    let name = format!("mutex-{:02}.bucket", id.0);
+fn open_locked(directory: &Directory, id: BucketId, access: Access, own: &OwnBuckets) -> Result<Option<Arc<File>>> {
+    let name = id.file_name();
     let (flags, writers, flock) = match access {
         Access::Read => (OFlag::O_RDONLY, None, Flock::Shared),
         Access::Write => (OFlag::O_RDWR, Some(Writers::Everyone), Flock::Exclusive),
     };
-    let Some((file, mut seen)) = directory.open_plain(&name, flags, writers)? else { return Ok(None) };
+    let opened = match own.get(&id) {
+        Some(file) => Some((file.clone(), file.metadata()?)),
+        None => directory.open_plain(&name, flags, writers)?.map(|(file, seen)| (file.into(), seen)),
+    };
+    let Some((file, mut seen)) = opened else { return Ok(None) };
     while !flock.take_within(&file, STALL).map_err(explain_io)? {
         // A crowd is no stall, as long as it moves.
         let before = std::mem::replace(&mut seen, file.metadata()?);
@@ -149,7 +158,7 @@ fn stall(file_name: &str, file: &Metadata) -> Outage {
 }
 
 /// Reads a bucket that 0.1.0 wrote. Saving it changes its format, after which 0.1.0 refuses it.
-fn migrate(file: File, index: &[u8], waiters: &mut Vec<(Name, Token)>) -> Result<Table> {
+fn migrate(file: Arc<File>, index: &[u8], waiters: &mut Vec<(Name, Token)>) -> Result<Table> {
     #[derive(Deserialize)]
     struct Record {
         name: String,

@@ -8,13 +8,15 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open, openat};
-use nix::sys::stat::{Mode, umask};
+use nix::fcntl::{AtFlags, OFlag, open, openat};
+use nix::sys::stat::{Mode, fstat, fstatat, umask};
 use nix::unistd::{UnlinkatFlags, mkdir, mkfifoat, unlinkat};
 
 use super::location::Origin;
 use crate::store::interface::Restart;
 use crate::sys::{BLOCKED, TOO_MANY_FILES};
+
+pub const FILES_DELETED: Restart = Restart("its files were deleted just now; run this call again");
 
 /// systemd-tmpfiles spares old files that have the sticky bit.
 const KEEP: Mode = Mode::S_ISVTX;
@@ -88,7 +90,7 @@ impl Directory {
     }
 
     fn create(&self, name: &str, flags: OFlag, writers: Writers) -> nix::Result<File> {
-        let own = nix::sys::stat::fstat(&self.0)?;
+        let own = fstat(&self.0)?;
         let may_only_enter = |class: u32| own.st_mode >> class & 0o3 == 0o1;
         let is_denied = |class: &u32| writers == Writers::Creator || may_only_enter(*class);
         let denied: u32 = [3, 0].into_iter().filter(is_denied).map(|class| 0o2 << class).sum();
@@ -105,6 +107,12 @@ impl Directory {
     /// Anyone may write to it, but only its creator may read, since a reader keeps entries alive.
     pub fn create_fifo(&self, name: &str) -> nix::Result<()> {
         unmasked(|| mkfifoat(&self.0, name, Mode::from_bits_truncate(0o622) | KEEP))
+    }
+
+    /// False if the file has been deleted, or another has taken its name.
+    pub fn still_has(&self, name: &str, file: &File) -> Result<bool> {
+        let (open, named) = (fstat(file)?, fstatat(&self.0, name, AtFlags::AT_SYMLINK_NOFOLLOW));
+        Ok(named.is_ok_and(|named| (named.st_dev, named.st_ino) == (open.st_dev, open.st_ino)))
     }
 
     pub fn remove(&self, name: &str) -> nix::Result<()> {
@@ -126,7 +134,7 @@ pub fn has_one_name(file: &Metadata) -> bool {
 /// A system error, with its fix.
 pub fn explain(error: Errno) -> anyhow::Error {
     let fix = match error {
-        Errno::ENOENT => return Restart("its files were deleted just now; run this call again").into(),
+        Errno::ENOENT => return FILES_DELETED.into(),
         Errno::EACCES => "ask its owner for access, or choose another --store",
         Errno::EPERM => &format!("either the store's owner must give you access, or {BLOCKED}"),
         Errno::EROFS => "mount it writable, or choose another --store",

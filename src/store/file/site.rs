@@ -1,6 +1,5 @@
 //! The store's directory as one call has opened it, and whether that is still the store.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,6 +11,7 @@ use crate::model::name::{self, Name};
 use crate::model::token::Token;
 use crate::sys::os::file_system::{self, FileSystem};
 use crate::sys::os::marks;
+use crate::sys::path::identity;
 
 pub struct Site {
     pub location: Location,
@@ -44,7 +44,7 @@ impl Site {
     /// False if the directory has been removed or moved, or the host's default is now another.
     pub fn is_current(&self) -> Result<bool> {
         let (open, named) = (self.directory()?.0.metadata()?, std::fs::metadata(&self.location.path));
-        Ok(named.is_ok_and(|named| (named.dev(), named.ino()) == (open.dev(), open.ino()))
+        Ok(named.is_ok_and(|named| identity(&named) == identity(&open))
             && (!self.location.is_default_in_tmp() || Location::host_default().is_default_in_tmp()))
     }
 

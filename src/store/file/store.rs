@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::bucket::BucketId;
+use super::bucket::{BucketId, OwnBuckets};
 use super::directory::Access;
 use super::fifo::{self, Writer};
 use super::location::Location;
@@ -29,6 +29,8 @@ use crate::sys::poll;
 
 /// How often to look at a hold that no `mutex` process attends.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// How often to look at a pause or a hold that has no process. If its files are deleted, nobody says so.
+const IDLE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct FileStore {
     location: Location,
@@ -36,6 +38,7 @@ pub struct FileStore {
     site: Option<Site>,
     fifo: Option<fifo::Reader>,
     own: BTreeMap<Name, Key>,
+    own_buckets: OwnBuckets,
     /// Entries of other names that the last commit came across. If one is dead, its bucket is swept.
     sample: Vec<Item>,
     overgrown: Vec<Log>,
@@ -47,14 +50,14 @@ struct Watch {
     at: Option<Instant>,
 }
 
-fn buckets_of(names: &[Name]) -> BTreeSet<BucketId> {
-    names.iter().map(BucketId::of).collect()
+fn buckets_of<'a>(names: impl IntoIterator<Item = &'a Name>) -> BTreeSet<BucketId> {
+    names.into_iter().map(BucketId::of).collect()
 }
 
 impl FileStore {
     pub fn new(location: Location, token: Token) -> Self {
-        let (own, sample, overgrown) = Default::default();
-        Self { location, token, site: None, fifo: None, own, sample, overgrown }
+        let (own, own_buckets, sample, overgrown) = Default::default();
+        Self { location, token, site: None, fifo: None, own, own_buckets, sample, overgrown }
     }
 
     /// Reading creates nothing, and sees a missing store as empty.
@@ -74,15 +77,18 @@ impl FileStore {
     }
 
     fn begin(&self, buckets: BTreeSet<BucketId>, access: Access) -> Result<Transaction<'_>> {
-        self.in_context(Transaction::begin(self.site(), &Memory::of(&self.location), self.token, buckets, access))
+        let memory = Memory::of(&self.location);
+        self.in_context(Transaction::begin(self.site(), &memory, self.token, buckets, access, &self.own_buckets))
     }
 
     fn list_bucket(&self, id: BucketId, waiters: usize, memory: &Memory) -> Result<Snapshot> {
-        let transaction = Transaction::begin(self.site(), memory, self.token, [id].into(), Access::Read);
+        let transaction =
+            Transaction::begin(self.site(), memory, self.token, [id].into(), Access::Read, &self.own_buckets);
         self.in_context(transaction.and_then(|mut transaction| transaction.list(id, waiters)))
     }
 
-    fn note_own_entries(&mut self, commit: &Commit) {
+    /// `files` are those that the commit went to.
+    fn note_own_entries(&mut self, commit: &Commit, files: OwnBuckets) {
         for write in &commit.writes {
             match (&write.before, &write.after) {
                 (_, Some(after)) if after.token == self.token => _ = self.own.insert(write.name.clone(), after.key()),
@@ -90,6 +96,9 @@ impl FileStore {
                 _ => {}
             }
         }
+        let in_use = buckets_of(self.own.keys());
+        self.own_buckets.extend(files);
+        self.own_buckets.retain(|id, _| in_use.contains(id));
     }
 
     fn watch(&self, name: &Name, record: &Record) -> Result<Watch> {
@@ -98,7 +107,7 @@ impl FileStore {
             _ => None,
         };
         if record.liveness == Liveness::Gone {
-            return Ok(Watch { fifo: None, at: retention_ends });
+            return Ok(Watch { fifo: None, at: earliest([retention_ends, Some(Instant::after(IDLE_INTERVAL))]) });
         }
         let open = |file: String| Writer::open(self.site().directory()?, &file);
         let fifo = match open(fifo::file_name(record.token))? {
@@ -160,15 +169,16 @@ impl Store for FileStore {
         self.open(Access::Write)?;
         let mut transaction = self.begin(buckets_of(names), Access::Write)?;
         let snapshot = self.in_context(transaction.read(names, scope, &self.own))?;
+        self.in_context(transaction.check_own(&snapshot))?;
         // The decision's own error is not the store's, and is passed on as it is.
         let commit = decide(&snapshot)?;
         if commit.is_empty() {
             return Ok(());
         }
-        let sample = transaction.sample_of_others();
+        let (sample, files) = (transaction.sample_of_others(), transaction.files());
         self.in_context(transaction.commit(&commit))?.send(self.site().directory()?);
         self.sample = sample;
-        self.note_own_entries(&commit);
+        self.note_own_entries(&commit, files);
         // History comes last, so that a slow disk holds up nobody else. If it cannot be written, that fails nothing.
         for (log, item) in logs::items(&commit.history) {
             let _ = self.append_as_of(snapshot.wall_clock, log, &item);
@@ -215,6 +225,7 @@ impl Store for FileStore {
     fn close(&mut self) {
         let Some(site) = &self.site else { return };
         std::mem::take(&mut self.own).keys().for_each(|name| site.unmark(name));
+        self.own_buckets.clear();
         if let Some((_, directory)) = self.fifo.take().zip(site.directory.as_ref()) {
             let _ = directory.remove(&fifo::file_name(self.token));
         }

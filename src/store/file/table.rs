@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
@@ -67,7 +68,7 @@ impl Leaf {
 
 pub struct Table {
     /// `None` for a table that is only in memory.
-    pub file: Option<File>,
+    pub file: Option<Arc<File>>,
     /// There is always one.
     leaves: Vec<Leaf>,
     /// The pages that the file's index lists.
@@ -81,7 +82,7 @@ pub enum Direction {
 }
 
 impl Table {
-    pub fn open(file: File, index: &[u8]) -> Self {
+    pub fn open(file: Arc<File>, index: &[u8]) -> Self {
         let pages = index.as_chunks().0.iter().map(|&bytes| PageId::from_le_bytes(bytes));
         let listed: Vec<_> = pages.filter(|&page| page >= FIRST_LEAF).collect();
         if listed.is_empty() {
@@ -91,7 +92,7 @@ impl Table {
     }
 
     /// A table that takes the place of whatever the file has in these pages, once it is saved.
-    pub fn replacing(file: Option<File>, listed: Vec<PageId>, mut items: Vec<Item>) -> Self {
+    pub fn replacing(file: Option<Arc<File>>, listed: Vec<PageId>, mut items: Vec<Item>) -> Self {
         items.sort_by_key(|item| item.key);
         Self { file, leaves: vec![Leaf::Changed(None, items)], listed }
     }
@@ -213,10 +214,10 @@ impl Table {
     }
 }
 
-/// A job's process that was forked meanwhile has the file open too, and would keep it locked.
+/// The file may stay open: in a call that has an entry in it, or in a job's process that was forked meanwhile.
 impl Drop for Table {
     fn drop(&mut self) {
-        self.file.iter().for_each(crate::sys::flock::unlock);
+        self.file.as_deref().into_iter().for_each(crate::sys::flock::unlock);
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::bucket::{Bucket, BucketId};
-use super::directory::{Access, explain_io};
+use super::bucket::{Bucket, BucketId, OwnBuckets};
+use super::directory::{Access, FILES_DELETED, explain_io};
 use super::memory::{Memory, Topic};
 use super::reading::{Reader, Reading};
 use super::site::Site;
@@ -48,6 +48,7 @@ impl<'a> Transaction<'a> {
         token: Token,
         ids: BTreeSet<BucketId>,
         access: Access,
+        own: &OwnBuckets,
     ) -> Result<Self> {
         let _unstoppable = Masked::against_suspension()?;
         let open = |id| {
@@ -55,11 +56,15 @@ impl<'a> Transaction<'a> {
                 let copies = memory.read(Topic::Pauses(id)).unwrap_or_default();
                 copies.last().map_or_else(Vec::new, |copy| Item::decode_all(copy))
             };
-            Ok((id, Bucket::open(site.directory.as_ref(), id, access, restore_pauses)?))
+            Ok((id, Bucket::open(site.directory.as_ref(), id, access, own, restore_pauses)?))
         };
         // They are locked in one order by all callers, so that none waits for another in a circle.
         let buckets = ids.into_iter().map(open).collect::<Result<_>>()?;
         Ok(Self { site, token, buckets, readings: Vec::new(), now: Now::read(), _unstoppable })
+    }
+
+    pub fn files(&self) -> OwnBuckets {
+        self.buckets.iter().filter_map(|(&id, bucket)| Some((id, bucket.table.file.clone()?))).collect()
     }
 
     fn bucket(&mut self, name: &Name) -> Result<&mut Bucket> {
@@ -91,6 +96,25 @@ impl<'a> Transaction<'a> {
             self.read_into(&mut snapshot, name, scope, own.get(name).copied())?;
         }
         Ok(snapshot)
+    }
+
+    /// Acts on the caller's own entries in what [`Self::read`] gave.
+    pub fn check_own(&self, snapshot: &Snapshot) -> Result<()> {
+        let own = || snapshot.locks.iter().filter_map(|lock| Some((&lock.name, lock.find(self.token)?)));
+        // If the files were deleted, the mark of a hold that is over would keep others out.
+        own()
+            .filter(|(_, own)| own.grant().is_some() && !own.is_working())
+            .for_each(|(name, _)| self.site.unmark(name));
+        if own().next().is_some() && own().all(|(_, own)| own.is_waiting()) { self.check_current() } else { Ok(()) }
+    }
+
+    /// Nobody may wait or be granted in files that other callers no longer find.
+    fn check_current(&self) -> Result<()> {
+        ensure!(self.site.is_current()?, Restart("its directory was deleted or moved just now; run this call again"));
+        for (id, bucket) in &self.buckets {
+            ensure!(self.site.directory()?.still_has(&id.file_name(), bucket.file()?)?, FILES_DELETED);
+        }
+        Ok(())
     }
 
     /// Why a hold may be missing from what [`Self::read`] gave.
@@ -158,18 +182,15 @@ impl<'a> Transaction<'a> {
     /// A grant first takes its marks, and then looks for others'. Of two that race, at least one sees the other.
     fn claim(&self, granted: &[(&Name, Mode)]) -> Result<()> {
         granted.iter().try_for_each(|(name, _)| self.site.mark(name, self.token))?;
-        ensure!(self.site.is_current()?, Restart("its directory was deleted or moved just now; run this call again"));
+        self.check_current()?;
         let may_hide_a_rival = |reading: &&Reading| match granted.iter().find(|(name, _)| **name == reading.name) {
             // Beside a shared holder that is on record, no exclusive one can be hiding.
             Some((_, Mode::Shared)) => !reading.is_shared(),
             found => found.is_some(),
         };
         let names: Vec<_> = granted.iter().map(|&(name, _)| name).collect();
-        let mut damage = self.unrecorded(self.readings.iter().filter(may_hide_a_rival))?;
-        damage = damage.or_else(|| self.site.held_elsewhere(&names));
-        for bucket in self.buckets.values() {
-            damage = damage.or((!bucket.is_linked()?).then(|| "its files were deleted just now; try again".into()));
-        }
+        let damage = self.unrecorded(self.readings.iter().filter(may_hide_a_rival))?;
+        let damage = damage.or_else(|| self.site.held_elsewhere(&names));
         // A holder that is dying looks like this for a moment, so it is worth a second look.
         damage.map_or(Ok(()), |message| Err(Outage { patience: Duration::from_millis(250), message }.into()))
     }

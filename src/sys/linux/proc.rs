@@ -14,6 +14,7 @@ use rustix::fs::RawDir;
 use super::boot;
 use super::role::Role;
 use crate::exit::Exit;
+use crate::sys::path::identity;
 
 #[derive(Clone, Debug)]
 pub struct Info {
@@ -199,7 +200,7 @@ pub fn feeds(writer: i32, reader: i32) -> bool {
 pub fn user_of(file: &Metadata, except: impl Fn(&Info) -> bool) -> Option<Info> {
     let has_it = |pid: &i32| {
         let mut open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        open.any(|fd| fs::metadata(fd.path()).is_ok_and(|it| (it.dev(), it.ino()) == (file.dev(), file.ino())))
+        open.any(|fd| fs::metadata(fd.path()).is_ok_and(|it| identity(&it) == identity(file)))
     };
     all_pids().into_iter().filter(has_it).filter_map(info).find(|process| !except(process))
 }

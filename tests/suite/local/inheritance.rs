@@ -22,6 +22,7 @@ tests!(
     arguments_arrive_byte_for_byte,
     lock_keeps_no_pipe_terminal_or_directory_of_its_caller,
     lock_has_the_callers_descriptors_until_it_is_granted,
+    a_hold_of_the_most_names_needs_few_descriptors,
     a_store_can_be_given_by_a_descriptor,
     too_few_descriptors_are_reported_with_the_fix,
     an_ignored_interrupt_spares_what_the_job_leaves_running,
@@ -163,6 +164,12 @@ fn too_few_descriptors_are_reported_with_the_fix() {
         store.sh(&format!("ulimit -n {limit}; mutex run a -- echo ran")).run().exits(69).prints("").says("ulimit -n");
     }
     store.assert_free("a");
+}
+
+fn a_hold_of_the_most_names_needs_few_descriptors() {
+    let (store, names) = (Store::local(), "$(seq -f n%g 64)");
+    store.sh(&format!("ulimit -n 64; mutex run {names} -- true")).run().exits(0).says_nothing();
+    assert_eq!(store.mutex("history --json").run().stdout.matches("succeeded").count(), 64);
 }
 
 fn a_store_can_be_given_by_a_descriptor() {

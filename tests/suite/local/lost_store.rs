@@ -6,12 +6,16 @@ use std::os::unix::fs::PermissionsExt;
 use nix::fcntl::{FcntlArg, fcntl};
 
 use super::damage::assert_refused;
-use crate::harness::{Launch, Store, needs_root, tests};
+use crate::harness::{Launch, Signal, Store, eventually, needs_root, tests};
 
 tests!(
     a_job_keeps_its_lock,
     a_job_may_delete_its_own_store,
     a_script_keeps_its_lock,
+    an_unlock_counts_though_the_store_is_deleted_before_the_holder_has_read_it,
+    a_cancel_counts_though_the_store_is_deleted_before_the_waiter_has_read_it,
+    a_renewal_counts_though_the_store_is_deleted_before_the_holder_has_read_it,
+    a_waiter_goes_on_when_the_pause_ahead_of_it_is_deleted,
     the_loss_is_seen_after_the_new_store_has_been_used,
     the_loss_is_seen_by_another_user,
     a_second_loss_is_seen_too,
@@ -23,6 +27,7 @@ tests!(
 );
 
 const LOSSES: [&str; 4] = ["remove", "remove; mkdir store", "mv store old", "mv store old; cp -a old store"];
+const DELETIONS: [&str; 2] = ["rm -r store", "rm store/*.bucket"];
 
 /// A plain `rm -r` fails if a holder or a waiter makes a file meanwhile.
 const REMOVE: &str = "remove() { mv store gone; until rm -rf gone 2>/dev/null; do :; done; }";
@@ -72,6 +77,71 @@ fn a_script_keeps_its_lock() {
         lose(&store, loss);
         assert_kept_until(&store, loss, || script.close_stdin());
     }
+}
+
+/// Stops the `mutex` processes that run now, so that they read nothing until `act` is done.
+fn while_suspended(store: &Store, act: impl FnOnce()) {
+    eventually("the mutex processes are stopped with no bucket locked", || {
+        store.signal_processes(Signal::SIGCONT);
+        store.suspend_mutex_processes();
+        store.files(".bucket").iter().all(|path| File::open(path).unwrap().try_lock().is_ok())
+    });
+    act();
+    store.signal_processes(Signal::SIGCONT);
+}
+
+fn an_unlock_counts_though_the_store_is_deleted_before_the_holder_has_read_it() {
+    for loss in DELETIONS {
+        let script = format!("echo ready; read -r _; mutex unlock db; {loss}; echo lost; read -r _");
+        for call in [
+            format!("mutex lock db >/dev/null; {script}"),
+            format!("mutex run db -c '{script}'"),
+            format!("mutex run db --min-hold 1h -c '{script}'"),
+        ] {
+            let store = Store::local();
+            let mut holder = store.sh(&call).start();
+            holder.read_line();
+            while_suspended(&store, || {
+                holder.send_line("");
+                assert_eq!(holder.read_line(), "lost");
+            });
+            store.wait_until_free("db");
+            assert!(holder.is_running(), "{call}");
+        }
+    }
+}
+
+fn a_cancel_counts_though_the_store_is_deleted_before_the_waiter_has_read_it() {
+    for loss in DELETIONS {
+        let store = Store::local();
+        store.detach("db --ttl 1h");
+        let waiter = store.mutex("run db --wait forever -- echo ran").start();
+        store.assert_entries("db", 1, 1);
+        while_suspended(&store, || _ = store.sh(&format!("mutex cancel db && {loss}")).run().exits(0));
+        waiter.finish().exits(75).prints("");
+    }
+}
+
+fn a_renewal_counts_though_the_store_is_deleted_before_the_holder_has_read_it() {
+    for loss in DELETIONS {
+        let store = Store::local();
+        let script = format!("echo ready; read -r _; mutex renew db --ttl 0.1; {loss}; echo lost; read -r _");
+        let mut holder = store.mutex("run db --ttl 1h -c").arg(script).start();
+        holder.read_line();
+        while_suspended(&store, || {
+            holder.send_line("");
+            assert_eq!(holder.read_line(), "lost");
+        });
+        holder.finish().exits(124);
+    }
+}
+
+fn a_waiter_goes_on_when_the_pause_ahead_of_it_is_deleted() {
+    let store = Store::local();
+    store.mutex("pause db").run().exits(0);
+    let waiter = store.queue("db");
+    lose(&store, "remove");
+    waiter.granted().release();
 }
 
 fn the_loss_is_seen_after_the_new_store_has_been_used() {
