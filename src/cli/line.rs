@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 
 use clap::ArgMatches;
+use clap::error::ErrorKind;
 
 use super::definition;
 use super::options::{LINE, NAMES};
@@ -50,6 +51,15 @@ impl Line {
         let mut line = self.clone();
         line.0.splice(position..=position, words.iter().map(OsString::from));
         line
+    }
+
+    /// With `run` as its subcommand. If that lacks one of the options, only the form of a `run` is left.
+    #[must_use]
+    pub fn as_run(&self, subcommand: usize) -> Self {
+        let line = self.replace(subcommand, &["run".as_ref()]);
+        let read = definition::whole().no_binary_name(true).try_get_matches_from(&line.0);
+        let lacks_option = read.is_err_and(|error| error.kind() == ErrorKind::UnknownArgument);
+        if lacks_option { Self::new(["run", "NAME", "--", "COMMAND"]) } else { line }
     }
 
     #[must_use]

@@ -71,8 +71,7 @@ impl Check<'_> {
     pub fn with_command_at(&self, rank: usize) -> Line {
         let line = self.line();
         let (subcommand, name) = (line.position_of_subcommand(), line.position_of_name(rank));
-        let line = line.replace(subcommand, &["run".as_ref()]);
-        if line.word(name - 1) == "--" { line } else { line.insert(name, "--") }
+        if line.word(name - 1) == "--" { line } else { line.insert(name, "--") }.as_run(subcommand)
     }
 
     /// `mutex run ./f su - app -c job` would lock "su", "-" and "app", and run the job as root.
@@ -99,10 +98,7 @@ impl Check<'_> {
         let after = self.arguments.iter().skip_while(|&argument| argument != "--").skip(1).count();
         if after > 0 && self.words.len() > after {
             let line = self.line();
-            bail!(
-                "mutex lock runs no command; write: {}",
-                line.replace(line.position_of_subcommand(), &["run".as_ref()])
-            );
+            bail!("mutex lock runs no command; write: {}", line.as_run(line.position_of_subcommand()));
         }
         Ok(())
     }

@@ -68,6 +68,8 @@ fn a_command_after_the_names_of_lock() {
         (r#"mutex lock db "$PWD/job.sh""#, "mutex run db -- $PWD/job.sh"),
         ("mutex lock db -w 5 echo ran", "mutex run db -w 5 -- echo ran"),
         ("mutex lock db -- not-installed", "mutex run db -- not-installed"),
+        ("mutex lock db --owner $$ -- job", "mutex run NAME -- COMMAND"),
+        ("mutex lock db --detach --ttl 1h echo ran", "mutex run NAME -- COMMAND"),
     ]);
 }
 
