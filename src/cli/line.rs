@@ -53,7 +53,7 @@ impl Line {
         line
     }
 
-    /// With `run` as its subcommand. If that lacks one of the options, only the form of a `run` is left.
+    /// With `run` as its subcommand. If `run` lacks one of the options, this gives `run NAME -- COMMAND` instead.
     #[must_use]
     pub fn as_run(&self, subcommand: usize) -> Self {
         let line = self.replace(subcommand, &["run".as_ref()]);

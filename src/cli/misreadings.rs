@@ -71,7 +71,8 @@ impl Check<'_> {
     pub fn with_command_at(&self, rank: usize) -> Line {
         let line = self.line();
         let (subcommand, name) = (line.position_of_subcommand(), line.position_of_name(rank));
-        if line.word(name - 1) == "--" { line } else { line.insert(name, "--") }.as_run(subcommand)
+        let line = if line.word(name - 1) == "--" { line } else { line.insert(name, "--") };
+        line.as_run(subcommand)
     }
 
     /// `mutex run ./f su - app -c job` would lock "su", "-" and "app", and run the job as root.

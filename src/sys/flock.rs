@@ -2,6 +2,8 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fs4::{FileExt, TryLockError};
@@ -50,4 +52,21 @@ impl Flock {
 /// Closing is not enough where other processes have inherited the file.
 pub fn unlock(file: &File) {
     let _ = FileExt::unlock(file);
+}
+
+/// A file whose flock ends when this is dropped, even if the file stays open here or in a child.
+pub struct Locked(pub Arc<File>);
+
+impl Deref for Locked {
+    type Target = File;
+
+    fn deref(&self) -> &File {
+        &self.0
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        unlock(self);
+    }
 }

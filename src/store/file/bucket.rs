@@ -18,7 +18,7 @@ use crate::model::revision::{Ledger, Revision};
 use crate::model::token::Token;
 use crate::store::interface::Outage;
 use crate::store::{codec, format1};
-use crate::sys::flock::Flock;
+use crate::sys::flock::{Flock, Locked};
 use crate::sys::os::boot::BootId;
 use crate::sys::os::{file_system, proc};
 
@@ -48,7 +48,10 @@ impl BucketId {
 
 /// The files in which a call has entries. It keeps them open, so that it reads an `unlock` or a
 /// `cancel` even if they are deleted just afterwards.
-pub type OwnBuckets = BTreeMap<BucketId, Arc<File>>;
+///
+/// A deleted file's flock excludes no new caller, so nobody is granted in one (`Transaction::ensure_current`).
+/// The call's other processes share these flocks, so only one of them may use the store at a time.
+pub type KeptFiles = BTreeMap<BucketId, Arc<File>>;
 
 pub struct Bucket {
     pub table: Table,
@@ -64,10 +67,10 @@ impl Bucket {
         directory: Option<&Directory>,
         id: BucketId,
         access: Access,
-        own: &OwnBuckets,
+        kept: &KeptFiles,
         restore: impl FnOnce() -> Vec<Item>,
     ) -> Result<Self> {
-        let file = directory.map(|directory| open_locked(directory, id, access, own)).transpose()?.flatten();
+        let file = directory.map(|directory| open_locked(directory, id, access, kept)).transpose()?.flatten();
         let index = file.as_ref().map_or(Ok(Page::Blank), |file| page::read(file, table::INDEX))?;
         let mut format1_waiters = Vec::new();
         let table = match (file, index) {
@@ -109,7 +112,7 @@ impl Bucket {
         Ok(items)
     }
 
-    pub fn file(&self) -> Result<&Arc<File>> {
+    pub fn file(&self) -> Result<&Locked> {
         self.table.file.as_ref().context("the bucket is not open for writing")
     }
 
@@ -122,13 +125,13 @@ impl Bucket {
     }
 }
 
-fn open_locked(directory: &Directory, id: BucketId, access: Access, own: &OwnBuckets) -> Result<Option<Arc<File>>> {
+fn open_locked(directory: &Directory, id: BucketId, access: Access, kept: &KeptFiles) -> Result<Option<Locked>> {
     let name = id.file_name();
     let (flags, writers, flock) = match access {
         Access::Read => (OFlag::O_RDONLY, None, Flock::Shared),
         Access::Write => (OFlag::O_RDWR, Some(Writers::Everyone), Flock::Exclusive),
     };
-    let opened = match own.get(&id) {
+    let opened = match kept.get(&id) {
         Some(file) => Some((file.clone(), file.metadata()?)),
         None => directory.open_plain(&name, flags, writers)?.map(|(file, seen)| (file.into(), seen)),
     };
@@ -140,17 +143,15 @@ fn open_locked(directory: &Directory, id: BucketId, access: Access, own: &OwnBuc
             return Err(stall(&name, &seen).into());
         }
     }
-    Ok(Some(file))
+    Ok(Some(Locked(file)))
 }
 
 fn stall(file_name: &str, file: &Metadata) -> Outage {
     let culprit = match file_system::flock_holders(file).into_iter().flatten().find(|&pid| pid > 0) {
-        Some(pid) => {
-            match proc::info(pid).or_else(|| proc::user_of(file, |it| it.pid == crate::sys::process::own_pid())) {
-                Some(process) => format!("{} (pid {})", process.name, process.pid),
-                None => format!("pid {pid}"),
-            }
-        }
+        Some(pid) => match proc::info(pid).or_else(|| proc::flock_holder_of(file)) {
+            Some(process) => format!("{} (pid {})", process.name, process.pid),
+            None => format!("pid {pid}"),
+        },
         None => "another process (lslocks shows which)".into(),
     };
     let message = format!("{culprit} keeps {file_name} locked; continue it if it is stopped, or end it");
@@ -158,7 +159,7 @@ fn stall(file_name: &str, file: &Metadata) -> Outage {
 }
 
 /// Reads a bucket that 0.1.0 wrote. Saving it changes its format, after which 0.1.0 refuses it.
-fn migrate(file: Arc<File>, index: &[u8], waiters: &mut Vec<(Name, Token)>) -> Result<Table> {
+fn migrate(file: Locked, index: &[u8], waiters: &mut Vec<(Name, Token)>) -> Result<Table> {
     #[derive(Deserialize)]
     struct Record {
         name: String,

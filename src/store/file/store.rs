@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::bucket::{BucketId, OwnBuckets};
+use super::bucket::{BucketId, KeptFiles};
 use super::directory::Access;
 use super::fifo::{self, Writer};
 use super::location::Location;
@@ -30,7 +30,7 @@ use crate::sys::poll;
 /// How often to look at a hold that no `mutex` process attends.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How often to look at a pause or a hold that has no process. If its files are deleted, nobody says so.
-const IDLE_INTERVAL: Duration = Duration::from_secs(10);
+const DELETION_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct FileStore {
     location: Location,
@@ -38,7 +38,9 @@ pub struct FileStore {
     site: Option<Site>,
     fifo: Option<fifo::Reader>,
     own: BTreeMap<Name, Key>,
-    own_buckets: OwnBuckets,
+    kept_files: KeptFiles,
+    /// Intervals count from here, since a wait can be cut into short ones.
+    last_transaction: Instant,
     /// Entries of other names that the last commit came across. If one is dead, its bucket is swept.
     sample: Vec<Item>,
     overgrown: Vec<Log>,
@@ -56,8 +58,18 @@ fn buckets_of<'a>(names: impl IntoIterator<Item = &'a Name>) -> BTreeSet<BucketI
 
 impl FileStore {
     pub fn new(location: Location, token: Token) -> Self {
-        let (own, own_buckets, sample, overgrown) = Default::default();
-        Self { location, token, site: None, fifo: None, own, own_buckets, sample, overgrown }
+        let (own, kept_files, sample, overgrown) = Default::default();
+        Self {
+            location,
+            token,
+            site: None,
+            fifo: None,
+            own,
+            kept_files,
+            last_transaction: Instant::now(),
+            sample,
+            overgrown,
+        }
     }
 
     /// Reading creates nothing, and sees a missing store as empty.
@@ -78,17 +90,16 @@ impl FileStore {
 
     fn begin(&self, buckets: BTreeSet<BucketId>, access: Access) -> Result<Transaction<'_>> {
         let memory = Memory::of(&self.location);
-        self.in_context(Transaction::begin(self.site(), &memory, self.token, buckets, access, &self.own_buckets))
+        self.in_context(Transaction::begin(self.site(), &memory, self.token, buckets, access, &self.kept_files))
     }
 
     fn list_bucket(&self, id: BucketId, waiters: usize, memory: &Memory) -> Result<Snapshot> {
         let transaction =
-            Transaction::begin(self.site(), memory, self.token, [id].into(), Access::Read, &self.own_buckets);
+            Transaction::begin(self.site(), memory, self.token, [id].into(), Access::Read, &self.kept_files);
         self.in_context(transaction.and_then(|mut transaction| transaction.list(id, waiters)))
     }
 
-    /// `files` are those that the commit went to.
-    fn note_own_entries(&mut self, commit: &Commit, files: OwnBuckets) {
+    fn note_own_entries(&mut self, commit: &Commit) {
         for write in &commit.writes {
             match (&write.before, &write.after) {
                 (_, Some(after)) if after.token == self.token => _ = self.own.insert(write.name.clone(), after.key()),
@@ -96,9 +107,30 @@ impl FileStore {
                 _ => {}
             }
         }
-        let in_use = buckets_of(self.own.keys());
-        self.own_buckets.extend(files);
-        self.own_buckets.retain(|id, _| in_use.contains(id));
+    }
+
+    /// Adds those of these files that have its entries. A `pause` has no FIFO, and keeps none: it must see that they are gone.
+    fn keep(&mut self, files: KeptFiles) {
+        let in_use = buckets_of(self.own.keys().filter(|_| self.fifo.is_some()));
+        self.kept_files.extend(files);
+        self.kept_files.retain(|id, _| in_use.contains(id));
+    }
+
+    /// Lets go of a kept file if a copy with its entries has taken the name, since others now write to that.
+    fn follow_copies(&mut self) {
+        let copied: Vec<_> =
+            self.kept_files.keys().copied().filter(|&id| self.is_copied(id).unwrap_or(false)).collect();
+        self.kept_files.retain(|id, _| !copied.contains(id));
+    }
+
+    fn is_copied(&self, id: BucketId) -> Result<bool> {
+        if self.site().directory()?.still_has(&id.file_name(), &self.kept_files[&id])? {
+            return Ok(false);
+        }
+        let names: Vec<_> = self.own.keys().filter(|name| BucketId::of(name) == id).cloned().collect();
+        let (memory, none) = (Memory::of(&self.location), KeptFiles::new());
+        let mut named = Transaction::begin(self.site(), &memory, self.token, [id].into(), Access::Read, &none)?;
+        Ok(named.read(&names, Scope::Own, &self.own)?.locks.iter().any(|lock| !lock.records.is_empty()))
     }
 
     fn watch(&self, name: &Name, record: &Record) -> Result<Watch> {
@@ -107,7 +139,10 @@ impl FileStore {
             _ => None,
         };
         if record.liveness == Liveness::Gone {
-            return Ok(Watch { fifo: None, at: earliest([retention_ends, Some(Instant::after(IDLE_INTERVAL))]) });
+            return Ok(Watch {
+                fifo: None,
+                at: earliest([retention_ends, Some(self.last_transaction + DELETION_CHECK_INTERVAL)]),
+            });
         }
         let open = |file: String| Writer::open(self.site().directory()?, &file);
         let fifo = match open(fifo::file_name(record.token))? {
@@ -118,7 +153,7 @@ impl FileStore {
             (Liveness::Attended, Some(_)) => None,
             // It has ended since it was read.
             (Liveness::Attended, None) => Some(Instant::now()),
-            _ => Some(Instant::after(POLL_INTERVAL)),
+            _ => Some(self.last_transaction + POLL_INTERVAL),
         };
         Ok(Watch { fifo, at: earliest([retention_ends, recheck]) })
     }
@@ -167,18 +202,25 @@ impl Store for FileStore {
 
     fn transact(&mut self, names: &[Name], scope: Scope, decide: Decide) -> Result<()> {
         self.open(Access::Write)?;
+        self.last_transaction = Instant::now();
+        self.follow_copies();
         let mut transaction = self.begin(buckets_of(names), Access::Write)?;
         let snapshot = self.in_context(transaction.read(names, scope, &self.own))?;
-        self.in_context(transaction.check_own(&snapshot))?;
+        transaction.unmark_ended_holds(&snapshot);
+        self.in_context(transaction.ensure_waiter_is_current(&snapshot))?;
         // The decision's own error is not the store's, and is passed on as it is.
         let commit = decide(&snapshot)?;
+        let files = transaction.files();
         if commit.is_empty() {
+            drop(transaction);
+            self.keep(files);
             return Ok(());
         }
-        let (sample, files) = (transaction.sample_of_others(), transaction.files());
+        let sample = transaction.sample_of_others();
         self.in_context(transaction.commit(&commit))?.send(self.site().directory()?);
         self.sample = sample;
-        self.note_own_entries(&commit, files);
+        self.note_own_entries(&commit);
+        self.keep(files);
         // History comes last, so that a slow disk holds up nobody else. If it cannot be written, that fails nothing.
         for (log, item) in logs::items(&commit.history) {
             let _ = self.append_as_of(snapshot.wall_clock, log, &item);
@@ -225,7 +267,7 @@ impl Store for FileStore {
     fn close(&mut self) {
         let Some(site) = &self.site else { return };
         std::mem::take(&mut self.own).keys().for_each(|name| site.unmark(name));
-        self.own_buckets.clear();
+        self.kept_files.clear();
         if let Some((_, directory)) = self.fifo.take().zip(site.directory.as_ref()) {
             let _ = directory.remove(&fifo::file_name(self.token));
         }

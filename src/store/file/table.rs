@@ -3,14 +3,13 @@
 //! Page 0 lists the other pages in the order of their keys, so an item is found by binary search.
 //! A change to one page overwrites it. A larger one goes to free pages, and counts once the list does.
 
-use std::fs::File;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 use super::directory::explain_io;
 use super::page::{self, CONTENT_BYTES, Page, PageId};
+use crate::sys::flock::Locked;
 
 pub const INDEX: PageId = 0;
 /// Page 1 is left to the table's owner.
@@ -68,7 +67,7 @@ impl Leaf {
 
 pub struct Table {
     /// `None` for a table that is only in memory.
-    pub file: Option<Arc<File>>,
+    pub file: Option<Locked>,
     /// There is always one.
     leaves: Vec<Leaf>,
     /// The pages that the file's index lists.
@@ -82,7 +81,7 @@ pub enum Direction {
 }
 
 impl Table {
-    pub fn open(file: Arc<File>, index: &[u8]) -> Self {
+    pub fn open(file: Locked, index: &[u8]) -> Self {
         let pages = index.as_chunks().0.iter().map(|&bytes| PageId::from_le_bytes(bytes));
         let listed: Vec<_> = pages.filter(|&page| page >= FIRST_LEAF).collect();
         if listed.is_empty() {
@@ -92,7 +91,7 @@ impl Table {
     }
 
     /// A table that takes the place of whatever the file has in these pages, once it is saved.
-    pub fn replacing(file: Option<Arc<File>>, listed: Vec<PageId>, mut items: Vec<Item>) -> Self {
+    pub fn replacing(file: Option<Locked>, listed: Vec<PageId>, mut items: Vec<Item>) -> Self {
         items.sort_by_key(|item| item.key);
         Self { file, leaves: vec![Leaf::Changed(None, items)], listed }
     }
@@ -211,13 +210,6 @@ impl Table {
             }
         }
         Ok(())
-    }
-}
-
-/// The file may stay open: in a call that has an entry in it, or in a job's process that was forked meanwhile.
-impl Drop for Table {
-    fn drop(&mut self) {
-        self.file.as_deref().into_iter().for_each(crate::sys::flock::unlock);
     }
 }
 

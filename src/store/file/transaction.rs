@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::bucket::{Bucket, BucketId, OwnBuckets};
+use super::bucket::{Bucket, BucketId, KeptFiles};
 use super::directory::{Access, FILES_DELETED, explain_io};
 use super::memory::{Memory, Topic};
 use super::reading::{Reader, Reading};
@@ -20,7 +20,7 @@ use crate::model::entry::Key;
 use crate::model::name::Name;
 use crate::model::queue::Mode;
 use crate::model::revision::Revisions;
-use crate::model::snapshot::{Scope, Snapshot};
+use crate::model::snapshot::{Record, Scope, Snapshot};
 use crate::model::token::Token;
 use crate::store::interface::{Outage, Restart};
 use crate::sys::signal::Masked;
@@ -48,7 +48,7 @@ impl<'a> Transaction<'a> {
         token: Token,
         ids: BTreeSet<BucketId>,
         access: Access,
-        own: &OwnBuckets,
+        kept: &KeptFiles,
     ) -> Result<Self> {
         let _unstoppable = Masked::against_suspension()?;
         let open = |id| {
@@ -56,15 +56,15 @@ impl<'a> Transaction<'a> {
                 let copies = memory.read(Topic::Pauses(id)).unwrap_or_default();
                 copies.last().map_or_else(Vec::new, |copy| Item::decode_all(copy))
             };
-            Ok((id, Bucket::open(site.directory.as_ref(), id, access, own, restore_pauses)?))
+            Ok((id, Bucket::open(site.directory.as_ref(), id, access, kept, restore_pauses)?))
         };
         // They are locked in one order by all callers, so that none waits for another in a circle.
         let buckets = ids.into_iter().map(open).collect::<Result<_>>()?;
         Ok(Self { site, token, buckets, readings: Vec::new(), now: Now::read(), _unstoppable })
     }
 
-    pub fn files(&self) -> OwnBuckets {
-        self.buckets.iter().filter_map(|(&id, bucket)| Some((id, bucket.table.file.clone()?))).collect()
+    pub fn files(&self) -> KeptFiles {
+        self.buckets.iter().filter_map(|(&id, bucket)| Some((id, bucket.table.file.as_ref()?.0.clone()))).collect()
     }
 
     fn bucket(&mut self, name: &Name) -> Result<&mut Bucket> {
@@ -98,18 +98,24 @@ impl<'a> Transaction<'a> {
         Ok(snapshot)
     }
 
-    /// Acts on the caller's own entries in what [`Self::read`] gave.
-    pub fn check_own(&self, snapshot: &Snapshot) -> Result<()> {
-        let own = || snapshot.locks.iter().filter_map(|lock| Some((&lock.name, lock.find(self.token)?)));
-        // If the files were deleted, the mark of a hold that is over would keep others out.
-        own()
-            .filter(|(_, own)| own.grant().is_some() && !own.is_working())
-            .for_each(|(name, _)| self.site.unmark(name));
-        if own().next().is_some() && own().all(|(_, own)| own.is_waiting()) { self.check_current() } else { Ok(()) }
+    fn own_records<'s>(&self, snapshot: &'s Snapshot) -> impl Iterator<Item = (&'s Name, &'s Record)> {
+        snapshot.locks.iter().filter_map(|lock| Some((&lock.name, lock.find(self.token)?)))
+    }
+
+    /// An unlocked entry can stay for its `--min-hold`. If the files were then deleted, its mark would keep others out.
+    pub fn unmark_ended_holds(&self, snapshot: &Snapshot) {
+        let ended = self.own_records(snapshot).filter(|(_, own)| own.grant().is_some() && !own.is_working());
+        ended.for_each(|(name, _)| self.site.unmark(name));
+    }
+
+    /// A holder or a cancelled waiter goes on in deleted files. Any other waiter starts over.
+    pub fn ensure_waiter_is_current(&self, snapshot: &Snapshot) -> Result<()> {
+        let mut own = self.own_records(snapshot).peekable();
+        if own.peek().is_some() && own.all(|(_, own)| own.is_waiting()) { self.ensure_current() } else { Ok(()) }
     }
 
     /// Nobody may wait or be granted in files that other callers no longer find.
-    fn check_current(&self) -> Result<()> {
+    fn ensure_current(&self) -> Result<()> {
         ensure!(self.site.is_current()?, Restart("its directory was deleted or moved just now; run this call again"));
         for (id, bucket) in &self.buckets {
             ensure!(self.site.directory()?.still_has(&id.file_name(), bucket.file()?)?, FILES_DELETED);
@@ -182,7 +188,7 @@ impl<'a> Transaction<'a> {
     /// A grant first takes its marks, and then looks for others'. Of two that race, at least one sees the other.
     fn claim(&self, granted: &[(&Name, Mode)]) -> Result<()> {
         granted.iter().try_for_each(|(name, _)| self.site.mark(name, self.token))?;
-        self.check_current()?;
+        self.ensure_current()?;
         let may_hide_a_rival = |reading: &&Reading| match granted.iter().find(|(name, _)| **name == reading.name) {
             // Beside a shared holder that is on record, no exclusive one can be hiding.
             Some((_, Mode::Shared)) => !reading.is_shared(),

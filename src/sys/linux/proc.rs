@@ -1,5 +1,6 @@
 //! What /proc shows of processes. Under `hidepid` it shows nothing of other users'.
 
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::RawFd;
@@ -196,13 +197,23 @@ pub fn feeds(writer: i32, reader: i32) -> bool {
     ends(reader).any(|its| its.fd == 0 && ends(writer).any(|it| it.writes && it.pipe == its.pipe))
 }
 
+/// The numbers under which a process has this file open.
+fn descriptors_on(pid: i32, file: &Metadata) -> impl Iterator<Item = OsString> {
+    let open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    open.filter(|fd| fs::metadata(fd.path()).is_ok_and(|it| identity(&it) == identity(file))).map(|fd| fd.file_name())
+}
+
 /// Some process that has this file open.
 pub fn user_of(file: &Metadata, except: impl Fn(&Info) -> bool) -> Option<Info> {
-    let has_it = |pid: &i32| {
-        let mut open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        open.any(|fd| fs::metadata(fd.path()).is_ok_and(|it| identity(&it) == identity(file)))
-    };
+    let has_it = |&pid: &i32| descriptors_on(pid, file).next().is_some();
     all_pids().into_iter().filter(has_it).filter_map(info).find(|process| !except(process))
+}
+
+/// Some process that has a flock on this file, even if another took it.
+pub fn flock_holder_of(file: &Metadata) -> Option<Info> {
+    let details = |pid: i32, fd: OsString| fs::read_to_string(format!("/proc/{pid}/fdinfo/{}", fd.display()));
+    let has_it = |&pid: &i32| descriptors_on(pid, file).any(|fd| details(pid, fd).is_ok_and(|it| it.contains("FLOCK")));
+    all_pids().into_iter().filter(has_it).find_map(info)
 }
 
 /// A directory that every process of this PID namespace can open, for marks about its processes.

@@ -126,6 +126,11 @@ impl Store {
         self.mutex(&format!("run {names} -- echo ran")).run().exits(75).prints("");
     }
 
+    #[track_caller]
+    pub fn wait_until_queued(&self, name: &str) {
+        eventually(&format!("{name} has a waiter"), || !self.waiters(name).is_empty());
+    }
+
     /// Waits until none of `names` has a holder or a waiter.
     #[track_caller]
     pub fn wait_until_free(&self, names: &str) {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::thread;
 use std::time::Duration;
 
@@ -11,6 +11,8 @@ use crate::harness::{Launch, Process, Signal, Store, tests};
 
 tests!(
     a_caller_with_a_wait_waits_and_any_other_is_told_which_process,
+    a_holder_is_not_blamed_for_a_flock_that_a_shell_has_inherited,
+    a_holder_that_cannot_read_its_file_does_not_keep_it_locked,
     a_wait_for_the_files_ends_on_time_and_on_a_signal,
     signals_are_not_held_up,
     the_ttl_is_not_held_up,
@@ -47,6 +49,27 @@ fn a_caller_with_a_wait_waits_and_any_other_is_told_which_process() {
     assert!(patient.is_running());
     flock.close_stdin();
     patient.finish().exits(0).prints("ran\n");
+}
+
+fn a_holder_is_not_blamed_for_a_flock_that_a_shell_has_inherited() {
+    let store = Store::local();
+    let _holder = store.hold("db");
+    let mut shell = store.sh("exec 9<$(echo store/*.bucket); flock 9; echo locked; read -r _").start();
+    shell.read_line();
+    store.mutex("status db").run().exits(69).says(&format!("(pid {})", shell.pid()));
+}
+
+fn a_holder_that_cannot_read_its_file_does_not_keep_it_locked() {
+    let store = Store::local();
+    let mut holder = store.mutex("run db -v -c").arg("echo ready; cat").start();
+    holder.read_line();
+    let [bucket] = store.files(".bucket").try_into().unwrap();
+    // After the magic word come the format's number and its complement.
+    let file = File::options().write(true).open(bucket).unwrap();
+    file.write_all_at(&[200, !200], "mutex\n".len() as u64).unwrap();
+    wake_callers(&store);
+    holder.wait_until_says("version");
+    store.mutex("status db").run().exits(69).says("version");
 }
 
 fn a_wait_for_the_files_ends_on_time_and_on_a_signal() {

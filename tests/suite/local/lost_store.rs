@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use nix::fcntl::{FcntlArg, fcntl};
 
 use super::damage::assert_refused;
+use super::support::Terminal;
 use crate::harness::{Launch, Signal, Store, eventually, needs_root, tests};
 
 tests!(
@@ -15,6 +16,8 @@ tests!(
     an_unlock_counts_though_the_store_is_deleted_before_the_holder_has_read_it,
     a_cancel_counts_though_the_store_is_deleted_before_the_waiter_has_read_it,
     a_renewal_counts_though_the_store_is_deleted_before_the_holder_has_read_it,
+    calls_follow_a_copy_that_takes_the_place_of_their_file,
+    a_pause_that_is_deleted_while_it_waits_is_no_success,
     a_waiter_goes_on_when_the_pause_ahead_of_it_is_deleted,
     the_loss_is_seen_after_the_new_store_has_been_used,
     the_loss_is_seen_by_another_user,
@@ -116,7 +119,7 @@ fn a_cancel_counts_though_the_store_is_deleted_before_the_waiter_has_read_it() {
         let store = Store::local();
         store.detach("db --ttl 1h");
         let waiter = store.mutex("run db --wait forever -- echo ran").start();
-        store.assert_entries("db", 1, 1);
+        store.wait_until_queued("db");
         while_suspended(&store, || _ = store.sh(&format!("mutex cancel db && {loss}")).run().exits(0));
         waiter.finish().exits(75).prints("");
     }
@@ -136,12 +139,37 @@ fn a_renewal_counts_though_the_store_is_deleted_before_the_holder_has_read_it() 
     }
 }
 
+fn calls_follow_a_copy_that_takes_the_place_of_their_file() {
+    let store = Store::local();
+    let mut holder = store.mutex("run db -c").arg("echo ready; exec sleep 600").start();
+    holder.read_line();
+    let waiter = store.mutex("run db --wait forever -- echo ran").start();
+    store.wait_until_queued("db");
+    lose(&store, "for file in store/*.bucket; do flock $file cp $file copy; mv copy $file; done");
+    store.mutex("cancel db").run().exits(0);
+    waiter.finish().exits(75).prints("");
+    store.mutex("unlock db --force").run().exits(0);
+    holder.finish().exits(76);
+}
+
+fn a_pause_that_is_deleted_while_it_waits_is_no_success() {
+    let store = Store::local();
+    let holder = store.hold("db");
+    let pause = store.mutex("pause db --wait forever").start();
+    eventually("it is paused", || store.mutex("status db").run().stdout.contains("paused"));
+    lose(&store, "remove");
+    holder.release();
+    assert!(matches!(pause.finish().status.code(), Some(69 | 76)));
+}
+
 fn a_waiter_goes_on_when_the_pause_ahead_of_it_is_deleted() {
     let store = Store::local();
     store.mutex("pause db").run().exits(0);
-    let waiter = store.queue("db");
+    // On a terminal it wakes every second, to draw its line.
+    let mut waiter = Terminal::start(&store, &["mutex", "run", "db", "--wait", "forever", "--", "echo", "it ran"]);
+    store.wait_until_queued("db");
     lose(&store, "remove");
-    waiter.granted().release();
+    waiter.expect("it ran");
 }
 
 fn the_loss_is_seen_after_the_new_store_has_been_used() {
