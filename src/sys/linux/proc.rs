@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::RawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
@@ -15,6 +15,7 @@ use rustix::fs::RawDir;
 use super::boot;
 use super::role::Role;
 use crate::exit::Exit;
+use crate::sys::clock::{Instant, backoff};
 use crate::sys::path::identity;
 
 #[derive(Clone, Debug)]
@@ -141,11 +142,25 @@ pub fn children(pid: i32) -> Vec<i32> {
 
 /// The processes that were started with this `NAME=VALUE` in their environment.
 pub fn started_with(assignment: &str) -> Vec<Info> {
-    let has_it = |pid: &i32| {
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|it| it == assignment.as_bytes())
-    };
+    let has_it = |&pid: &i32| environment(pid).split(|&byte| byte == 0).any(|it| it == assignment.as_bytes());
     all_pids().into_iter().filter(has_it).filter_map(info).collect()
+}
+
+fn environment(pid: i32) -> Vec<u8> {
+    // A program has no address for its code until its exec is complete.
+    let may_have_one = |stat: Stat| stat.vsize > 0 && (stat.startcode == 0 || stat.env_start != stat.env_end);
+    let (began, mut bytes) = (Instant::now(), Vec::new());
+    while let Ok(mut file) = File::open(format!("/proc/{pid}/environ")) {
+        bytes.clear();
+        // An exec empties the open file, which may cut a reading short.
+        let is_whole =
+            file.read_to_end(&mut bytes).is_ok_and(|length| length > 0) && file.read_exact_at(&mut [0], 0).is_ok();
+        if is_whole || !stat(pid).is_some_and(may_have_one) || began.elapsed() > Duration::from_secs(1) {
+            break;
+        }
+        std::thread::sleep(backoff(began, Duration::from_millis(20)));
+    }
+    bytes
 }
 
 /// `None` if /proc does not say.
@@ -219,4 +234,21 @@ pub fn flock_holder_of(file: &Metadata) -> Option<Info> {
 /// A directory that every process of this PID namespace can open, for marks about its processes.
 pub fn open_process_table() -> io::Result<File> {
     File::open("/proc")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_process_is_found_by_its_environment_in_the_middle_of_an_exec() {
+        let (script, mark) = (r#"exec sh -c "$0" "$0""#, std::process::id().to_string());
+        let mut shell = Command::new("sh").args(["-c", script, script]).env("MARK", &mark).spawn().unwrap();
+        let missed = (0..200).filter(|_| started_with(&format!("MARK={mark}")).is_empty()).count();
+        shell.kill().unwrap();
+        shell.wait().unwrap();
+        assert_eq!(missed, 0);
+    }
 }
