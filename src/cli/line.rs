@@ -22,7 +22,7 @@ impl Line {
     /// clap numbers values and not words, so this reads ever longer beginnings of the line.
     fn position(&self, test: impl Fn(&ArgMatches) -> bool) -> usize {
         let satisfies = |&last: &usize| {
-            let matches = definition::whole().no_binary_name(true).try_get_matches_from(&self.0[..=last]);
+            let matches = parse(&self.0[..=last]);
             matches.is_ok_and(|matches| matches.subcommand().is_some_and(|(_, matches)| test(matches)))
         };
         (0..self.0.len()).find(satisfies).unwrap_or(self.0.len() - 1)
@@ -55,10 +55,9 @@ impl Line {
 
     /// With `run` as its subcommand. If `run` lacks one of the options, this gives `run NAME -- COMMAND` instead.
     #[must_use]
-    pub fn as_run(&self, subcommand: usize) -> Self {
-        let line = self.replace(subcommand, &["run".as_ref()]);
-        let read = definition::whole().no_binary_name(true).try_get_matches_from(&line.0);
-        let lacks_option = read.is_err_and(|error| error.kind() == ErrorKind::UnknownArgument);
+    pub fn as_run(&self) -> Self {
+        let line = self.replace(self.position_of_subcommand(), &["run".as_ref()]);
+        let lacks_option = parse(&line.0).is_err_and(|error| error.kind() == ErrorKind::UnknownArgument);
         if lacks_option { Self::new(["run", "NAME", "--", "COMMAND"]) } else { line }
     }
 
@@ -66,6 +65,10 @@ impl Line {
     pub fn insert(&self, position: usize, word: &str) -> Self {
         self.replace(position, &[word.as_ref(), self.word(position)])
     }
+}
+
+fn parse(words: &[OsString]) -> Result<ArgMatches, clap::Error> {
+    definition::whole().no_binary_name(true).try_get_matches_from(words)
 }
 
 impl fmt::Display for Line {

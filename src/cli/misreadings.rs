@@ -70,9 +70,9 @@ impl Check<'_> {
     /// As a `run` whose command begins at that name.
     pub fn with_command_at(&self, rank: usize) -> Line {
         let line = self.line();
-        let (subcommand, name) = (line.position_of_subcommand(), line.position_of_name(rank));
+        let name = line.position_of_name(rank);
         let line = if line.word(name - 1) == "--" { line } else { line.insert(name, "--") };
-        line.as_run(subcommand)
+        line.as_run()
     }
 
     /// `mutex run ./f su - app -c job` would lock "su", "-" and "app", and run the job as root.
@@ -98,8 +98,7 @@ impl Check<'_> {
     pub fn refuse_command_after_lock(&self) -> Result<()> {
         let after = self.arguments.iter().skip_while(|&argument| argument != "--").skip(1).count();
         if after > 0 && self.words.len() > after {
-            let line = self.line();
-            bail!("mutex lock runs no command; write: {}", line.as_run(line.position_of_subcommand()));
+            bail!("mutex lock runs no command; write: {}", self.line().as_run());
         }
         Ok(())
     }

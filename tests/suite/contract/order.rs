@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::{Launch, Process, Signal, Store, eventually, on_every_store, suspend};
+use crate::harness::{Launch, Process, Signal, Store, on_every_store, suspend};
 
 on_every_store!(
     waiters_go_in_the_order_they_came,
@@ -58,7 +58,7 @@ fn a_killed_waiter_leaves(store: &Store) {
     let holder = store.hold("a");
     let (first, second) = (store.queue("a"), store.queue("a"));
     first.mutex.signal(Signal::SIGKILL);
-    eventually("one waiter is left", || store.waiters("a").len() == 1);
+    store.wait_for_waiters("a", 1);
     holder.release();
     second.granted().release();
     first.mutex.finish().prints("");

@@ -127,8 +127,8 @@ impl Store {
     }
 
     #[track_caller]
-    pub fn wait_until_queued(&self, name: &str) {
-        eventually(&format!("{name} has a waiter"), || !self.waiters(name).is_empty());
+    pub fn wait_for_waiters(&self, name: &str, count: usize) {
+        eventually(&format!("{count} wait for {name}"), || self.waiters(name).len() == count);
     }
 
     /// Waits until none of `names` has a holder or a waiter.

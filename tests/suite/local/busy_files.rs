@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::thread;
 use std::time::Duration;
 
+use super::damage::{bucket, give_unknown_format};
 use crate::contract::signal_once::Listener;
 use crate::harness::{Launch, Process, Signal, Store, tests};
 
@@ -22,8 +23,7 @@ tests!(
 
 /// Locks the bucket of a store in which only `db` has been used, until stdin is closed.
 fn lock_bucket(store: &Store) -> Process {
-    let [bucket] = store.files(".bucket").try_into().unwrap();
-    let mut flock = store.words("flock --no-fork").arg(bucket).arg("cat").start();
+    let mut flock = store.words("flock --no-fork").arg(bucket(store)).arg("cat").start();
     flock.send_line("locked");
     flock.read_line();
     flock
@@ -63,10 +63,7 @@ fn a_holder_that_cannot_read_its_file_does_not_keep_it_locked() {
     let store = Store::local();
     let mut holder = store.mutex("run db -v -c").arg("echo ready; cat").start();
     holder.read_line();
-    let [bucket] = store.files(".bucket").try_into().unwrap();
-    // After the magic word come the format's number and its complement.
-    let file = File::options().write(true).open(bucket).unwrap();
-    file.write_all_at(&[200, !200], "mutex\n".len() as u64).unwrap();
+    give_unknown_format(&bucket(&store));
     wake_callers(&store);
     holder.wait_until_says("version");
     store.mutex("status db").run().exits(69).says("version");

@@ -1,8 +1,9 @@
 //! A store that is damaged or booby-trapped gives a clear error or heals: never a panic,
 //! a hang or an unlocked job.
 
-use std::fs;
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 use crate::harness::{Launch, Outcome, Store, tests};
 
@@ -37,9 +38,15 @@ fn in_store(store: &Store, script: &str) {
 }
 
 /// The one bucket of a store in which only `db` has been used.
-fn bucket(store: &Store) -> PathBuf {
+pub fn bucket(store: &Store) -> PathBuf {
     let [bucket] = store.files(".bucket").try_into().unwrap();
     bucket
+}
+
+pub fn give_unknown_format(bucket: &Path) {
+    let file = File::options().write(true).open(bucket).unwrap();
+    // After the magic word come the format's number and its complement.
+    file.write_all_at(&[200, !200], "mutex\n".len() as u64).unwrap();
 }
 
 fn try_job(store: &Store) -> Outcome {
@@ -152,10 +159,8 @@ fn the_files_of_another_version_are_refused_and_not_healed() {
     let store = Store::local();
     store.detach("db");
     let bucket = bucket(&store);
-    let mut bytes = fs::read(&bucket).unwrap();
-    // After the magic word come the format's number and its complement.
-    bytes["mutex\n".len()..][..2].copy_from_slice(&[200, !200]);
-    fs::write(&bucket, &bytes).unwrap();
+    give_unknown_format(&bucket);
+    let bytes = fs::read(&bucket).unwrap();
     for words in ["run db -E succeed -- echo ran", "unlock db --force", "status db"] {
         store.mutex(words).run().exits(69).says("version").prints("");
     }

@@ -182,7 +182,8 @@ fn lock_has_the_callers_descriptors_until_it_is_granted() {
     let holder = store.hold("a");
     let waiter =
         store.sh(&format!("flock --no-fork file mutex lock a --wait forever --owner {}", std::process::id())).start();
-    store.wait_until_queued("a");
+    store.wait_for_waiters("a", 1);
+    store.assert_entries("a", 1, 1);
     store.words("flock --nonblock file true").run().exits(1);
     holder.release();
     waiter.finish().exits(0);

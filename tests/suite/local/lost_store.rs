@@ -119,7 +119,7 @@ fn a_cancel_counts_though_the_store_is_deleted_before_the_waiter_has_read_it() {
         let store = Store::local();
         store.detach("db --ttl 1h");
         let waiter = store.mutex("run db --wait forever -- echo ran").start();
-        store.wait_until_queued("db");
+        store.wait_for_waiters("db", 1);
         while_suspended(&store, || _ = store.sh(&format!("mutex cancel db && {loss}")).run().exits(0));
         waiter.finish().exits(75).prints("");
     }
@@ -144,7 +144,7 @@ fn calls_follow_a_copy_that_takes_the_place_of_their_file() {
     let mut holder = store.mutex("run db -c").arg("echo ready; exec sleep 600").start();
     holder.read_line();
     let waiter = store.mutex("run db --wait forever -- echo ran").start();
-    store.wait_until_queued("db");
+    store.wait_for_waiters("db", 1);
     lose(&store, "for file in store/*.bucket; do flock $file cp $file copy; mv copy $file; done");
     store.mutex("cancel db").run().exits(0);
     waiter.finish().exits(75).prints("");
@@ -167,7 +167,7 @@ fn a_waiter_goes_on_when_the_pause_ahead_of_it_is_deleted() {
     store.mutex("pause db").run().exits(0);
     // On a terminal it wakes every second, to draw its line.
     let mut waiter = Terminal::start(&store, &["mutex", "run", "db", "--wait", "forever", "--", "echo", "it ran"]);
-    store.wait_until_queued("db");
+    store.wait_for_waiters("db", 1);
     lose(&store, "remove");
     waiter.expect("it ran");
 }

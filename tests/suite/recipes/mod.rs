@@ -93,7 +93,7 @@ fn script_that_locks_itself() {
     let sandbox = Sandbox::with(&["build-report"]);
     let first = sandbox.start_holding(sandbox.sh(script), "report", "build-report");
     let second = sandbox.sh(script).start();
-    sandbox.wait_for_waiters("report", 1);
+    sandbox.store.wait_for_waiters("report", 1);
     finish(first);
     assert_eq!(finish(second), "build-report\n");
 
@@ -167,7 +167,7 @@ fn deploy_only_the_newest() {
     let of = |recipe, commit| sandbox.sh(&format!("COMMIT={commit}\n{recipe}"));
     let running = sandbox.start_holding(of(deploy, 1), "deploy", "deploy 1");
     let replaced = of(deploy, 2).start();
-    sandbox.wait_for_waiters("deploy", 1);
+    sandbox.store.wait_for_waiters("deploy", 1);
     let newest = of(deploy, 3).start();
     replaced.finish().exits(0).prints("");
     finish(running);
@@ -184,7 +184,7 @@ fn hot_fix() {
     let running = sandbox.store.hold("build");
     let earlier = sandbox.store.queue("build");
     let fix = sandbox.sh(line).start();
-    sandbox.wait_for_waiters("build", 2);
+    sandbox.store.wait_for_waiters("build", 2);
     running.release();
     assert_eq!(finish(fix), "build hotfix\n");
     earlier.granted().release();
@@ -226,7 +226,7 @@ fn gpu_pool() {
     let mut devices = [(); 4].map(|()| pool.read_line());
     devices.sort();
     assert_eq!(devices, ["0", "1", "2", "3"]);
-    sandbox.wait_for_waiters("gpu", 2);
+    sandbox.store.wait_for_waiters("gpu", 2);
     assert_eq!(finish(pool).lines().count(), 6);
 }
 
@@ -236,7 +236,7 @@ fn make() {
     let sandbox = Sandbox::with(&["run-tests"]);
     let holder = sandbox.store.hold("test-db");
     let make = sandbox.by("make -s -j -f", makefile).start();
-    sandbox.wait_for_waiters("test-db", 2);
+    sandbox.store.wait_for_waiters("test-db", 2);
     holder.release();
     let output = finish(make);
     let mut calls: Vec<_> = output.lines().collect();
@@ -255,7 +255,7 @@ fn one_lock_per_document() {
     let first = sandbox.start_holding(reindex("7"), "doc/7", "reindex 7");
     sandbox.assert_holds(reindex("/8"), "doc//8", "reindex /8");
     let second = reindex("7").start();
-    sandbox.wait_for_waiters("doc/7", 1);
+    sandbox.store.wait_for_waiters("doc/7", 1);
     finish(first);
     assert_eq!(finish(second), "reindex 7\n");
 }
@@ -317,7 +317,7 @@ fn moving_from_flock() {
             sandbox.sh(mutex).run().exits(ours).prints("");
         } else {
             let waiter = sandbox.sh(mutex).start();
-            sandbox.wait_for_waiters("./app.lock", 1);
+            sandbox.store.wait_for_waiters("./app.lock", 1);
             finish(holder);
             assert_eq!(finish(waiter), "job\n");
         }

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use crate::harness::clock::zone_at_noon;
-use crate::harness::{Launch, Process, Store, eventually};
+use crate::harness::{Launch, Process, Store};
 
 const PAGE: &str = include_str!("../../../docs/recipes.md");
 
@@ -74,10 +74,6 @@ impl Sandbox {
     pub fn assert_holds(&self, recipe: Command, name: &str, call: &str) {
         finish(self.start_holding(recipe, name, call));
         self.store.wait_until_free(name);
-    }
-
-    pub fn wait_for_waiters(&self, name: &str, count: usize) {
-        eventually("the others queue", || self.store.waiters(name).len() == count);
     }
 
     /// Makes `mutex lock` fail at once, where a holder would only make it wait.

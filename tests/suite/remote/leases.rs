@@ -1,7 +1,7 @@
 //! A lease keeps a hold as long as its host lives and is heard, and no longer.
 
 use super::proxy::{Link, Proxy};
-use crate::harness::{Kind, LEASE, Launch, Signal, Store, eventually, is_alive, on_every_server};
+use crate::harness::{Kind, LEASE, Launch, Signal, Store, is_alive, on_every_server};
 
 on_every_server!(
     every_kind_of_hold_outlasts_the_lease,
@@ -91,7 +91,7 @@ fn a_waiter_suspended_past_its_lease_does_not_run_beside_the_holder(kind: Kind) 
     let second = store.hold_stubbornly("a --wait forever");
 
     host.signal_processes(Signal::SIGCONT);
-    eventually("the waiter has queued again", || store.waiters("a").len() == 1);
+    store.wait_for_waiters("a", 1);
     let age = store.waiters("a")[0]["age_seconds"].as_f64().unwrap();
     assert!((1.0..3600.0).contains(&age), "it has waited for {age} s");
     drop(second);

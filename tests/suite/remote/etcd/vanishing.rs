@@ -1,6 +1,6 @@
 //! Holds whose leases end before their time.
 
-use crate::harness::{Kind, Launch, Store, eventually, tests};
+use crate::harness::{Kind, Launch, Store, tests};
 use crate::remote::proxy::{Link, Proxy};
 use crate::remote::site::Site;
 
@@ -59,7 +59,7 @@ fn a_waiter_whose_lease_is_revoked_still_gets_its_turn() {
     let holder = store.hold("a");
     let waiter = store.queue("a");
     revoke_lease(&site, "/queue/");
-    eventually("it has queued again", || store.waiters("a").len() == 1);
+    store.wait_for_waiters("a", 1);
     holder.release();
     waiter.granted().release();
 }
